@@ -1,0 +1,39 @@
+"""The `pytest-mps` command."""
+
+import argparse
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+
+from pytest_mps import __version__
+from pytest_mps.errors import InputError
+
+# The name typed, the module in `pytest_mps.commands`, and the job.
+_COMMANDS = (
+    ("check", "check", "validate the manifest"),
+    ("doctor", "doctor", "print devices, versions and the start method, for a bug report"),
+)
+_BAD_INPUT = 4
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="pytest-mps", description="Keep a list of known MPS failures.")
+    parser.add_argument("--version", action="version", version=f"pytest-mps {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, module_name, job in _COMMANDS:
+        module = importlib.import_module(f"pytest_mps.commands.{module_name}")
+        command = commands.add_parser(name, help=job, description=job)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return int(args.run(args))
+    except InputError as error:
+        print(f"pytest-mps: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -1,0 +1,1 @@
+"""The subcommands of `pytest-mps`. Each module has `add_arguments(parser)` and `run(args)`."""

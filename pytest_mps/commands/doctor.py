@@ -1,0 +1,63 @@
+"""`pytest-mps doctor`"""
+
+import argparse
+import contextlib
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+
+from pytest_mps import __version__
+from pytest_mps.commands.common import add_manifest_option, manifest_path, say
+from pytest_mps.errors import InputError
+from pytest_mps.manifest import store
+from pytest_mps.report.wording import count
+
+add_arguments = add_manifest_option
+
+
+def run(args: argparse.Namespace) -> int:
+    say(_versions())
+    say(_devices())
+    path = manifest_path(args)
+    try:
+        state = count(len(store.load(path).entries), "entry", "entries") if path.exists() else "none yet"
+    except InputError as error:
+        state = str(error)
+    say([f"manifest {path}: {state}"])
+    return 0
+
+
+def _versions() -> Iterator[str]:
+    yield f"pytest-mps {__version__}"
+    yield f"Python {platform.python_version()} on {platform.platform()}"
+    for package in ("pytest", "pytest-xdist", "torch"):
+        try:
+            yield f"{package} {metadata.version(package)}"
+        except metadata.PackageNotFoundError:
+            yield f"{package} is not installed"
+    yield from (f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("PYTORCH_") and "MPS" in k)
+
+
+def _devices() -> Iterator[str]:
+    # These load pytest, which the other commands do without.
+    from pytest_mps.devices.forking import choose_start
+    from pytest_mps.devices.machine import Machine
+    from pytest_mps.devices.probe import ALL_DEVICES
+
+    machine = Machine()
+    usable = machine.usable(ALL_DEVICES)
+    for device in ALL_DEVICES:
+        finding = machine.finding(device)
+        if finding.problem:
+            yield f"device {device.id}: not usable: {finding.problem}"
+        else:
+            name = f" ({finding.gpu_name})" if finding.gpu_name else ""
+            yield f"device {device.id}: usable{name}, @env {machine.environment(device)}"
+    if sys.platform != "darwin":
+        with contextlib.suppress(Exception):
+            import torch  # noqa: F401 - a suite would have loaded it before the fork
+    method, reason = choose_start("auto", usable)
+    caveat = ", unless the suite starts threads or the device on import" if method == "fork" else ""
+    yield f"start method: {method} ({reason}{caveat})"

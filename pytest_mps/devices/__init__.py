@@ -1,0 +1,1 @@
+"""Choosing, probing and watching torch devices."""

@@ -1,0 +1,87 @@
+"""The only code that touches a device. It runs in children, never in the supervisor."""
+
+import secrets
+import sys
+from collections.abc import Iterable
+
+from pytest_mps.devices.names import Device
+
+_SIZE = 64
+
+
+def problem_with(device: Device) -> str | None:
+    """Why `device` cannot be used, or None. A failed Metal command buffer raises nothing, so compare a value."""
+    try:
+        import torch
+
+        if device.type != "cpu" and not getattr(torch, device.type).is_available():
+            return f"torch.{device.type}.is_available() is False with torch {torch.__version__} on {sys.platform}"
+        ones = torch.ones(_SIZE, dtype=torch.float32, device=str(device))
+        total = (ones + ones).sum().item()
+    except Exception as error:
+        return f"{type(error).__name__}: {first_line(error)}"
+    return None if total == 2 * _SIZE else f"a small kernel gave {total} instead of {2 * _SIZE}"
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def gpu_name(device: Device) -> str:
+    import torch
+
+    if device.type == "mps":
+        return str(getattr(torch.backends.mps, "get_name", str)())
+    return "" if device.type == "cpu" else str(getattr(torch, device.type).get_device_name(device.number))
+
+
+def synchronize(devices: Iterable[Device]) -> None:
+    """Wait for queued work, without starting a device that no test has used."""
+    torch = sys.modules.get("torch")
+    for device in devices if torch else ():
+        if device.type == "mps":
+            if torch is not None and torch.backends.mps.is_available():
+                torch.mps.synchronize()
+        elif is_started(device):
+            backend = getattr(torch, device.type)
+            if device.number < backend.device_count():
+                backend.synchronize(device.number)
+
+
+def is_started(device: Device) -> bool:
+    backend = getattr(sys.modules.get("torch"), device.type, None)
+    return backend is not None and device.type in ("cuda", "xpu") and bool(backend.is_initialized())
+
+
+def _run_backward(device_name: str) -> None:
+    import torch
+
+    with torch.enable_grad():
+        torch.autograd.backward(torch.ones(2, dtype=torch.float32, device=device_name, requires_grad=True).sum())
+
+
+def exercise_cpu_after_fork() -> None:
+    """Hangs or raises if the parent had started torch's thread pool or autograd's threads."""
+    import torch
+
+    torch.ones(2**18, dtype=torch.float32, device="cpu").exp().sum()
+    _run_backward("cpu")
+
+
+def exercise_device_after_fork(device: Device) -> str | None:
+    import torch
+
+    if device.type == "mps" and sys.platform == "darwin" and torch.mps._is_in_bad_fork():
+        return "Metal was touched before the fork"
+    if problem := problem_with(device):
+        return problem
+    _run_backward(str(device))
+    if device.type == "mps" and sys.platform == "darwin" and hasattr(torch.mps, "compile_shader"):
+        # macOS caches compiled shaders, so only new source shows whether the compiler survived.
+        value = secrets.randbelow(2**23) + 1
+        source = f"kernel void mark(device float* out) {{ out[0] = {value}; }}"
+        out = torch.zeros(1, dtype=torch.float32, device="mps")
+        torch.mps.compile_shader(source).mark(out)
+        if out.item() != value:
+            return "a newly compiled shader gave a wrong value"
+    return None

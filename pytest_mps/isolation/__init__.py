@@ -1,0 +1,1 @@
+"""Supervised processes. Nothing here knows of manifests or of torch."""

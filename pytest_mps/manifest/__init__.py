@@ -1,0 +1,1 @@
+"""The known-failure list. Nothing here imports pytest or torch."""

@@ -1,0 +1,79 @@
+"""The manifest as values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from pytest_mps.manifest.environment import Condition, Environment
+
+OUTCOMES = ("pass", "fail", "crash", "timeout")
+DEATHS = ("crash", "timeout")
+# These tell the run what to do; the outcomes above tell it what to expect.
+INSTRUCTIONS = ("skip", "isolate")
+AUTO = "auto:"
+IMPORT = "<import>"
+
+
+def outcome_name(outcome: str) -> str:
+    return outcome.partition(":")[0]
+
+
+def in_outcome_order(outcomes: Iterable[str]) -> tuple[str, ...]:
+    order = OUTCOMES + INSTRUCTIONS
+    return tuple(sorted(set(outcomes), key=lambda outcome: (order.index(outcome_name(outcome)), outcome)))
+
+
+class Entry(NamedTuple):
+    target: str
+    outcomes: tuple[str, ...]
+    conditions: tuple[Condition, ...] = ()
+    note: str = ""
+    prefix: bool = False
+    comments: tuple[str, ...] = ()
+
+    @property
+    def automatic(self) -> bool:
+        return self.note[: len(AUTO)].lower() == AUTO
+
+    @property
+    def is_instruction(self) -> bool:
+        return self.outcomes[0] in INSTRUCTIONS
+
+    @property
+    def flaky(self) -> bool:
+        return len(self.outcomes) > 1
+
+    @property
+    def may_die(self) -> bool:
+        return any(outcome in DEATHS for outcome in self.outcomes)
+
+    def holds(self, facts: Mapping[str, str]) -> bool:
+        return all(condition.holds(facts) for condition in self.conditions)
+
+    def has_condition(self, key: str) -> bool:
+        return any(condition.key == key for condition in self.conditions)
+
+    def allows(self, observed: str) -> bool:
+        """Whether `observed`, such as `fail:TypeError`, is listed. A bare `fail` allows any exception."""
+        return any(
+            outcome == outcome_name(observed) or _without_module(outcome) == observed for outcome in self.outcomes
+        )
+
+    def sort_key(self) -> tuple[object, ...]:
+        return self.target, self.prefix, self.conditions, self.outcomes
+
+
+def _without_module(outcome: str) -> str:
+    return "fail:" + outcome.rpartition(".")[2] if "." in outcome else outcome
+
+
+@dataclass(frozen=True)
+class Manifest:
+    entries: tuple[Entry, ...] = ()
+    # Each environment with the note on its line.
+    environments: Mapping[Environment, str] = field(default_factory=dict)
+    header: tuple[str, ...] = ()
+    footer: tuple[str, ...] = ()
+
+    def sorted(self) -> "Manifest":
+        return replace(self, entries=tuple(sorted(self.entries, key=Entry.sort_key)))

@@ -1,0 +1,152 @@
+"""Which entry speaks for a test."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pytest_mps.manifest.entries import Entry, Manifest
+from pytest_mps.manifest.environment import CONDITION_KEYS, Environment, line_naming, nearest
+
+
+def function_id(nodeid: str) -> str:
+    """`nodeid` without its parameters. Brackets in the path are not parameters."""
+    path, separator, name = nodeid.partition("::")
+    return path + separator + name.partition("[")[0]
+
+
+def file_id(nodeid: str) -> str:
+    return nodeid.partition("::")[0]
+
+
+def normal_target(entry: Entry) -> str:
+    """The target as pytest would spell it: people type `./tests/`, or a Windows path."""
+    if entry.automatic:
+        return entry.target
+    path, separator, name = entry.target.partition("::")
+    path = path.replace("\\", "/").removeprefix("./")
+    return (path if entry.prefix else path.rstrip("/")) + separator + name
+
+
+def _enclosing(nodeid: str) -> Iterator[str]:
+    target = function_id(nodeid)
+    if target != nodeid:
+        yield target
+    while "::" in target:
+        target = target.rpartition("::")[0]
+        yield target
+    while "/" in target:
+        target = target.rpartition("/")[0]
+        yield target
+
+
+def narrowest_first(entries: Iterable[Entry]) -> list[Entry]:
+    """Among entries of one target, more conditions win, then the keys that an update prefers."""
+
+    def rank(entry: Entry) -> tuple[object, ...]:
+        keys = [(CONDITION_KEYS.index(c.key), c.operator != "=") for c in entry.conditions]
+        return -len(keys), keys, entry.sort_key()
+
+    return sorted(entries, key=rank)
+
+
+class Index:
+    """Finds the entries that cover an id in a time that does not grow with their number."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._targets: dict[str, list[Entry]] = {}
+        self._prefixes: dict[str, list[Entry]] = {}
+        for entry in entries:
+            table = self._prefixes if entry.prefix else self._targets
+            table.setdefault(normal_target(entry), []).append(entry)
+        for table in (self._targets, self._prefixes):
+            table.update({target: narrowest_first(group) for target, group in table.items() if len(group) > 1})
+        self._prefix_lengths = sorted({len(prefix) for prefix in self._prefixes})
+        self._any_wide = any(not entry.automatic for group in self._targets.values() for entry in group)
+
+    def exact(self, nodeid: str) -> Sequence[Entry]:
+        return self._targets.get(nodeid, ())
+
+    def wide(self, nodeid: str) -> list[Entry]:
+        """Entries that cover `nodeid` among other tests, the most specific first."""
+        found: list[tuple[int, bool, list[Entry]]] = []
+        if self._any_wide:
+            found += [(len(t), False, self._targets[t]) for t in _enclosing(nodeid) if t in self._targets]
+        for length in self._prefix_lengths:
+            if length <= len(nodeid) and nodeid[:length] in self._prefixes:
+                found.append((length, True, self._prefixes[nodeid[:length]]))
+        if not found:
+            return []
+        found.sort(key=lambda match: (-match[0], match[1]))
+        return [entry for _, _, group in found for entry in group if not entry.automatic]
+
+
+class Viewpoint:
+    """The manifest as one environment sees it."""
+
+    def __init__(self, run: Environment, declared: Iterable[Environment], run_devices: Iterable[str] = ()) -> None:
+        declared = list(declared)
+        self.line = line_naming(run, declared)
+        self.lender = None if self.line else nearest(run, declared)
+        self._facts = (self.lender or run).as_dict()
+        if declared:
+            self._named_device = any(env.device == run.device for env in declared)
+            self.strict = self.line is not None or not self._named_device
+        else:
+            self._named_device = run.device != "cpu" or set(run_devices) <= {"cpu"}
+            # With no @env line the entries came from real hardware, whose crashes emulation cannot show.
+            self.strict = not run.emulated
+
+    def applies(self, entry: Entry, dtype: str | None) -> bool:
+        """`dtype` is the test's; None stands for any."""
+        if not entry.conditions:
+            return self._named_device
+        facts: Mapping[str, str] = self._facts
+        if entry.has_condition("dtype"):
+            wanted = next(c.value for c in entry.conditions if c.key == "dtype")
+            facts = {**facts, "dtype": wanted if dtype is None else dtype}
+        return (self._named_device or entry.has_condition("device")) and entry.holds(facts)
+
+    def first(self, entries: Iterable[Entry], dtype: str) -> Entry | None:
+        return next((e for e in entries if e.outcomes[0] != "isolate" and self.applies(e, dtype)), None)
+
+
+class Expectation(NamedTuple):
+    entry: Entry | None = None
+    wide: bool = False
+    isolate: bool = False
+    strict: bool = True
+
+    @property
+    def text(self) -> str:
+        return "|".join(self.entry.outcomes) if self.entry else "pass"
+
+
+NOTHING = Expectation()
+
+
+class Expectations:
+    """What the manifest expects of each test in a run."""
+
+    def __init__(self, manifest: Manifest, run_devices: Iterable[str] = ()) -> None:
+        self.manifest = manifest
+        self.index = Index(manifest.entries)
+        self._run_devices = tuple(run_devices)
+        self._viewpoints: dict[Environment, Viewpoint] = {}
+
+    def viewpoint(self, run: Environment) -> Viewpoint:
+        if run not in self._viewpoints:
+            self._viewpoints[run] = Viewpoint(run, self.manifest.environments, self._run_devices)
+        return self._viewpoints[run]
+
+    def of(self, nodeid: str, run: Environment, dtype: str = "") -> Expectation:
+        exact, wide = self.index.exact(nodeid), self.index.wide(nodeid)
+        if not exact and not wide:
+            return NOTHING
+        viewpoint = self.viewpoint(run)
+        found, is_wide, isolate = None, False, False
+        for position, entry in enumerate((*exact, *wide)):
+            if viewpoint.applies(entry, dtype):
+                if entry.outcomes[0] == "isolate":
+                    isolate = True
+                elif found is None:
+                    found, is_wide = entry, position >= len(exact)
+        return Expectation(found, is_wide, isolate, viewpoint.strict)

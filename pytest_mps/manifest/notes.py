@@ -1,0 +1,26 @@
+"""The `auto:` note that says why a test is listed."""
+
+from pytest_mps.manifest.entries import AUTO
+from pytest_mps.records import Record
+
+_MESSAGE_CHARS = 80
+
+
+def _facts(record: Record) -> list[str]:
+    kind = "" if record.kind == "other" else record.kind
+    return [fact for fact in (record.signal, kind, record.op) if fact]
+
+
+def note_for(record: Record) -> str:
+    words = _facts(record)
+    if record.op and record.outcome != "fail":
+        words.insert(-1, "in")
+    if not words:
+        first_line = record.message.strip().partition("\n")[0] if record.outcome == "fail" else ""
+        words = ["".join(c if c.isprintable() else " " for c in first_line[:_MESSAGE_CHARS]).strip()]
+    return f"{AUTO} {' '.join(words) or ('flaky' if record.outcome == 'pass' else record.outcome)}"
+
+
+def cause_holds(note: str, record: Record) -> bool:
+    """A note may know more than the record: an operator found by an earlier diagnosis stays."""
+    return set(_facts(record)) <= set(note.split())

@@ -1,0 +1,65 @@
+"""The manifest on disk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_mps import files
+from pytest_mps.errors import InputError
+from pytest_mps.manifest import text
+from pytest_mps.manifest.entries import Entry, Manifest
+
+DEFAULT_NAME = "mps-known-failures.txt"
+_LOCK_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Manifest
+    after: Manifest
+
+    def __bool__(self) -> bool:
+        return self.before.sorted() != self.after.sorted()
+
+    @property
+    def added(self) -> list[Entry]:
+        return _only_in(self.after, self.before)
+
+    @property
+    def removed(self) -> list[Entry]:
+        return _only_in(self.before, self.after)
+
+
+def _only_in(manifest: Manifest, other: Manifest) -> list[Entry]:
+    others = {entry._replace(comments=()) for entry in other.entries}
+    return [entry for entry in manifest.sorted().entries if entry._replace(comments=()) not in others]
+
+
+def read_text(path: Path) -> str:
+    """A manifest that does not exist yet is empty."""
+    return files.decode(files.read_bytes(path), str(path)) if path.exists() else ""
+
+
+def load(path: Path) -> Manifest:
+    return text.parse(read_text(path), str(path))
+
+
+def edit(path: Path, change: Callable[[Manifest], Manifest]) -> Change:
+    """Apply `change` to the manifest as it is under the lock, so that no other writer's work is lost."""
+    import filelock  # Slow to import, and most runs only read.
+
+    path = path.resolve()  # Write through a symbolic link, not over it.
+    files.require_writable(path, "the manifest")
+    try:
+        with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
+            before = load(path)
+            result = Change(before, change(before))
+            if result:
+                rendered = text.render(result.after)
+                text.parse(rendered, f"{path} (left as it was; the new text is unreadable)")
+                files.replace_text(path, rendered)
+            return result
+    except filelock.Timeout:
+        raise InputError(f"{path}: locked by another writer for {_LOCK_SECONDS} s. Try again later.") from None
+    except OSError as error:
+        raise files.unwritable(path, "the manifest", error) from None

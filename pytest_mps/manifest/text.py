@@ -1,0 +1,93 @@
+"""A whole manifest: from text to a value and back."""
+
+import re
+
+from pytest_mps.errors import InputError, choices_hint
+from pytest_mps.manifest.entries import Entry, Manifest
+from pytest_mps.manifest.environment import Environment
+from pytest_mps.manifest.syntax import format_entry, parse_entry, parse_environment
+
+FORMAT = 1
+MAX_LINE_CHARS = 100_000
+_CONFLICT_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})(\s|$)")
+
+
+def parse(text: str, source: str = "manifest") -> Manifest:
+    reader = _Reader()
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            reader.read(line, number)
+        except InputError as error:
+            raise InputError(f"{source}:{number}: {error}") from None
+    return Manifest(tuple(reader.entries), reader.environments, tuple(reader.header), tuple(reader.comments))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.environments: dict[Environment, str] = {}
+        self.header: list[str] = []
+        self.comments: list[str] = []
+        self._rules: dict[tuple[object, ...], tuple[int, tuple[str, ...]]] = {}
+
+    def read(self, line: str, number: int) -> None:
+        if len(line) > MAX_LINE_CHARS:
+            raise InputError(f"the line is longer than the limit of {MAX_LINE_CHARS:,} characters. Shorten it.")
+        # Joining two files leaves the second one's byte order mark at the start of a line.
+        line = line.lstrip("\ufeff").strip()
+        if not line:
+            return
+        if line[0] == "#":
+            self.comments.append(line)
+        elif line[0] == "@":
+            self._read_directive(line)
+        elif _CONFLICT_MARKER.match(line):
+            raise InputError("merge-conflict marker. Keep the lines that you want and delete the markers.")
+        else:
+            self._add(parse_entry(line, tuple(self.comments)), number)
+            self.comments.clear()
+
+    def _add(self, entry: Entry, number: int) -> None:
+        rule = (entry.target, entry.prefix, entry.conditions, entry.outcomes[0] == "isolate")
+        first_line, outcomes = self._rules.setdefault(rule, (number, entry.outcomes))
+        if outcomes != entry.outcomes:
+            raise InputError(
+                f"line {first_line} lists the same target as {'|'.join(outcomes)!r}. "
+                "Delete one of the two, or join their outcomes with '|'."
+            )
+        self.entries.append(entry)
+
+    def _read_directive(self, line: str) -> None:
+        self.header += self.comments
+        self.comments.clear()
+        directive, _, note = line.partition("#")
+        name, value = (*directive.split(None, 1), "")[:2]
+        if name.lower() == "@env":
+            environment = parse_environment(value)
+            notes = (self.environments.get(environment), note.strip())
+            self.environments[environment] = "; ".join(dict.fromkeys(filter(None, notes)))
+        elif name.lower() == "@format":
+            _check_format(value.strip())
+            if note.strip():
+                self.header.append(f"# {note.strip()}")
+        else:
+            raise InputError(f"unknown directive {name[:80]!r}. {choices_hint(name, ('@format', '@env'))}")
+
+
+def _check_format(value: str) -> None:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", value):
+        raise InputError(f"@format takes a number. Write '@format {FORMAT}'.")
+    if int(value) > FORMAT:
+        raise InputError(f"format {value} is newer than this pytest-mps reads ({FORMAT}). Upgrade pytest-mps.")
+
+
+def render(manifest: Manifest) -> str:
+    lines = [*manifest.header, f"@format {FORMAT}"]
+    for environment in sorted(manifest.environments, key=Environment.sort_key):
+        note = manifest.environments[environment]
+        lines.append(f"@env {environment}" + (f"  # {note}" if note else ""))
+    if manifest.entries or manifest.footer:
+        lines.append("")
+    for entry in manifest.sorted().entries:
+        lines += [*entry.comments, format_entry(entry)]
+    return "\n".join([*lines, *manifest.footer]) + "\n"

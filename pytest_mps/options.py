@@ -1,0 +1,61 @@
+"""The `--mps-*` options and their ini keys. Every pytest run loads this, so it imports little."""
+
+import argparse
+from typing import NamedTuple
+
+import pytest
+
+from pytest_mps import compat
+
+
+class Option(NamedTuple):
+    name: str
+    # None makes it a plain flag.
+    metavar: str | None
+    help: str
+    has_ini_key: bool = True
+
+    @property
+    def key(self) -> str:
+        return "mps_" + self.name.replace("-", "_")
+
+
+OPTIONS = (
+    Option("device", "NAMES", "devices to test: mps, cpu,mps, cuda:0 or all. Also spelled --device"),
+    Option("dtype", "NAMES", "dtypes to test: float32,float16 or all. Also spelled --dtype"),
+    Option("default-device", None, "make the device torch's default in every test"),
+    Option("fallback", "on|off", "set PYTORCH_ENABLE_MPS_FALLBACK (default: the environment's value)"),
+    Option("isolate", "shared|each|off", "run tests in one supervised child (default), one each, or none"),
+    Option("start", "auto|fork|spawn", "how children start (default: auto)"),
+    Option("timeout", "SECONDS", "limit for one test, 0 for none (default: 600)"),
+    Option("import-timeout", "SECONDS", "limit for importing one file (default: the test limit, at least 20)"),
+    Option("retries", "N", "rerun an unexpected crash or timeout up to N times (default: 0)"),
+    Option("manifest", "PATH", "the known-failure list (default: mps-known-failures.txt in the rootdir)"),
+    Option("strict", "on|off", "whether a listed test that passes fails the run (default: on)"),
+    Option("known", "run|skip", "run known crashes and timeouts (default), or xfail them unrun"),
+    Option("update", None, "confirm what changed and write it to the manifest", has_ini_key=False),
+    Option("confirm", None, "confirm what changed, for the result file only"),
+    Option("keep-envs", None, "keep the manifest's older environment after an upgrade"),
+    Option("results", "PATH", "write a JSON Lines record of each test"),
+)
+MARKERS = (
+    "mps_isolate: run the test in a child process of its own",
+    "mps_skip(reason): skip the test when its device is MPS",
+)
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("mps", "crash-safe testing on MPS and other torch devices")
+    for option in OPTIONS:
+        flag = f"--mps-{option.name}"
+        if option.metavar:
+            group.addoption(flag, metavar=option.metavar, default=None, help=option.help)
+        else:
+            group.addoption(flag, action="store_const", const="on", default=None, help=option.help)
+        if option.has_ini_key:
+            parser.addini(option.key, option.help, default="")
+
+
+def asks_for_supervision(config: pytest.Config, typed: argparse.Namespace) -> bool:
+    given = any(getattr(typed, option.key, None) is not None for option in OPTIONS)
+    return given or bool(compat.ini_text(config, "mps_isolate"))

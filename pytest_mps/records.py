@@ -1,0 +1,69 @@
+"""What is known about one test after it ran: the unit of result files, updates and reports."""
+
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
+
+from pytest_mps.manifest.environment import Environment
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    nodeid: str
+    outcome: str
+    environment: Environment
+    dtype: str = ""
+    expected: str = "pass"
+    verdict: str = "passed"
+    phase: str = "call"
+    duration: float = 0.0
+    signal: str = ""
+    # How a crash or timeout ended, in words: the signal, the exit status or the limit.
+    ending: str = ""
+    exception: str = ""
+    kind: str = ""
+    op: str = ""
+    message: str = ""
+    # The test's own Python frames at a crash or timeout, innermost first.
+    stack: tuple[str, ...] = ()
+    marked_xfail: bool = False
+    # How earlier attempts ended, when --mps-retries led to this one.
+    retried: tuple[str, ...] = ()
+    # What reruns in fresh children showed: "confirmed", "flaky" or "victim".
+    confirmation: str = ""
+    alone: tuple[str, ...] = ()
+    culprits: tuple[str, ...] = ()
+    cured: bool = False
+
+    @property
+    def observed(self) -> str:
+        """The outcome as an update would write it."""
+        typed = self.outcome == "fail" and self.exception.isidentifier()
+        return f"fail:{self.exception}" if typed else self.outcome
+
+    @property
+    def stale(self) -> bool:
+        """Listed, but it went another way."""
+        return self.expected != "pass" and self.verdict in ("failed", "xpassed")
+
+    def to_json(self) -> dict[str, Any]:
+        data = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name in _DEFAULTS
+            if (value := getattr(self, name)) or name in _ALWAYS_WRITTEN
+        }
+        return {**data, "environment": self.environment.as_dict()}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Record":
+        """Keys of later versions are passed over."""
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in data.items()
+            if name in _DEFAULTS and value is not None
+        }
+        values["environment"] = Environment(**data["environment"])
+        return cls(**values)
+
+
+_DEFAULTS = {field.name: "" if field.default is MISSING else field.default for field in fields(Record)}
+_ALWAYS_WRITTEN = ("nodeid", "outcome", "expected", "verdict", "phase", "duration")

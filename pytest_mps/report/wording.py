@@ -1,0 +1,63 @@
+"""Phrases that the terminal, the commands and the reports share."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pytest_mps.manifest.store import Change
+from pytest_mps.manifest.syntax import format_entry
+from pytest_mps.records import Record
+
+_SHOWN = 20
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def printable(text: str) -> str:
+    """One line with no control characters."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def inert(line: str) -> str:
+    """A terminal line that GitHub Actions will not take for a command such as `::error::` or `##[error]`."""
+    return re.sub(r"^(\s*):(?=:)", r"\1\\:", printable(line)).replace("##[", "##\\[")
+
+
+def listing(title: str, rows: Sequence[str]) -> Iterator[str]:
+    if rows:
+        yield f"{title}:"
+        yield from (f"  {row}" for row in rows[:_SHOWN])
+        if len(rows) > _SHOWN:
+            yield f"  and {len(rows) - _SHOWN:,} more"
+
+
+def what_happened(record: Record) -> str:
+    if record.marked_xfail:
+        return "fail, as its own xfail mark expects"
+    cause = " ".join(filter(None, (record.kind if record.kind != "other" else "", record.op)))
+    where = "on import" if record.phase == "import" else f"in {record.phase}"
+    detail = f"{record.outcome} {where}: {record.ending}" if record.ending else record.observed
+    return f"{detail} ({cause})" if cause else detail
+
+
+def why_unexplained(record: Record) -> str:
+    if record.confirmation == "victim":
+        after = " and ".join(record.culprits) or "several earlier tests together"
+        cure = "" if record.cured else "; isolating does not cure it"
+        return f"{what_happened(record)}, but only after {after}{cure}"
+    if not record.confirmation:
+        return f"{what_happened(record)}, expected {record.expected}; not confirmed (run with --mps-confirm)"
+    return f"{what_happened(record)}; its id is too long to list, so list its function"
+
+
+def describe_change(change: Change, path: object) -> Iterator[str]:
+    if not change:
+        yield f"{path} is up to date."
+        return
+    added, removed = change.added, change.removed
+    before, after = change.before.environments, change.after.environments
+    rows = [f"- @env {env}" for env in before if env not in after]
+    rows += [f"+ @env {env}" for env in after if env not in before]
+    rows += [f"- {format_entry(entry)}" for entry in removed] + [f"+ {format_entry(entry)}" for entry in added]
+    yield from listing(f"Updated {path}: {len(added):,} added, {len(removed):,} removed", rows)

@@ -1,0 +1,1 @@
+"""An active pytest run: joins devices, isolation and the manifest."""

@@ -1,0 +1,129 @@
+"""Runs a planned test, and reruns it for retries and confirmation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pytest
+
+from pytest_mps.devices.forking import choose_start
+from pytest_mps.isolation.attempt import Attempt
+from pytest_mps.isolation.child import Duties
+from pytest_mps.isolation.limits import TimeLimits
+from pytest_mps.isolation.messages import Job
+from pytest_mps.isolation.observer import Observer
+from pytest_mps.isolation.starters import Forker, Spawner
+from pytest_mps.isolation.supervisor import Supervisor
+from pytest_mps.manifest.entries import DEATHS
+from pytest_mps.manifest.matching import file_id
+from pytest_mps.manifest.verdict import explains, judge
+from pytest_mps.records import Record
+from pytest_mps.run.collection import ImportItem
+from pytest_mps.run.confirmation import confirm
+from pytest_mps.run.context import Context
+from pytest_mps.run.observation import observe
+from pytest_mps.run.planning import Plan, Route
+from pytest_mps.run.reporting import make_report
+from pytest_mps.settings import DEFAULT_TIMEOUT
+
+_NOT_COLLECTED = (
+    "The child process did not collect this test, so it did not run. Make its parameters the same in every "
+    "process, or use --mps-start=fork."
+)
+
+
+class Executor:
+    def __init__(self, session: pytest.Session, context: Context, duties: Duties, spawner: Spawner) -> None:
+        self._session = session
+        self._context = context
+        self._settings = context.settings
+        self._duties = duties
+        self._spawner = spawner
+        self._observer = Observer(session)
+        self._limits = TimeLimits(session.config, self._settings.timeout, DEFAULT_TIMEOUT)
+        self._ran_here: list[Job] = []
+
+    @cached_property
+    def supervisor(self) -> Supervisor:
+        settings = self._settings
+        # Once tests have run in this process, a fork of it is not fresh.
+        method, reason = choose_start("spawn" if settings.isolate == "off" else settings.start, self._context.devices)
+        self._context.findings.start = f"{method} ({reason})"
+        starter = self._spawner if method == "spawn" else Forker(self._session, self._duties, self._observer)
+        teardown_seconds = DEFAULT_TIMEOUT if settings.timeout is None else settings.timeout
+        return Supervisor(self._session.config, starter, teardown_seconds)
+
+    def job(self, plan: Plan, following: pytest.Item | None = None) -> Job:
+        key, listed = self._duties.catalog.key, plan.expectation.entry is not None
+        next_key = key(following) if following else None
+        return Job(plan.item.nodeid, key(plan.item), self._limits.of(plan.item), next_key, listed, listed)
+
+    def attempt(self, plan: Plan, following: pytest.Item | None, upcoming: Callable[[], list[Job]]) -> Attempt:
+        """`following` is the next test to run in the same process, as far as is known."""
+        maxfail = self._session.config.getoption("maxfail")
+        failures_left = maxfail - self._session.testsfailed if maxfail else 0
+        if isinstance(plan.item, ImportItem) and plan.route is Route.IMPORT:
+            return Attempt(death=plan.item.death, phase="import")
+        if plan.route is Route.NOT_RUN:
+            return Attempt([make_report(plan.item, "setup", "skipped")])
+        job = self.job(plan, following)
+        if plan.route is Route.THIS_PROCESS:
+            attempt = Attempt(predecessors=len(self._ran_here))
+            self._ran_here.append(job)
+            with self._observer.running_tests(attempt.reports.append):
+                self._observer.run(plan.item, following, 0 if job.excused else failures_left)
+            return attempt
+        if plan.route is Route.SHARED_CHILD:
+            return self._checked(plan, self.supervisor.run_shared(job, upcoming, failures_left))
+        return self._checked(plan, self.supervisor.run_alone([job], failures_left) or Attempt())
+
+    def _checked(self, plan: Plan, attempt: Attempt) -> Attempt:
+        if not attempt.reports and attempt.death is None and attempt.exited is None:
+            attempt.reports.append(make_report(plan.item, "setup", "failed", _NOT_COLLECTED))
+        return attempt
+
+    def judged(self, plan: Plan, attempt: Attempt) -> Record:
+        record = observe(plan, attempt)
+        verdict = judge(record, plan.expectation, self._settings.strict)
+        if plan.route is Route.NOT_RUN and not (plan.expectation.entry and plan.expectation.entry.is_instruction):
+            verdict = "xfailed"
+        return record if verdict == record.verdict else replace(record, verdict=verdict)
+
+    def wants_retry(self, plan: Plan, record: Record) -> bool:
+        in_child = plan.route in (Route.SHARED_CHILD, Route.OWN_CHILD)
+        unexpected_death = record.outcome in DEATHS and record.verdict == "failed"
+        return in_child and unexpected_death and len(record.retried) < self._settings.retries
+
+    def retry(self, plan: Plan, record: Record) -> tuple[Attempt, Record]:
+        attempt = self._checked(plan, self.supervisor.run_alone([self.job(plan)]) or Attempt())
+        earlier = f"{record.outcome} in {record.phase}: {record.ending}"
+        if record.message:
+            earlier += f": {record.message.splitlines()[-1]}"
+        return attempt, replace(self.judged(plan, attempt), retried=(*record.retried, earlier))
+
+    def confirmed(self, plan: Plan, attempt: Attempt, record: Record) -> Record:
+        if not self._settings.confirm or explains(plan.expectation, record):
+            return record
+        history = self._ran_here if plan.route is Route.THIS_PROCESS else []
+        if plan.route is Route.SHARED_CHILD:
+            history = self.supervisor.history
+
+        def rerun_after(earlier: Sequence[Job]) -> Record | None:
+            if plan.route is Route.IMPORT:
+                only = file_id(plan.nodeid)
+                death = self._spawner.start_with(only=only).death_while_collecting(self._settings.import_timeout)
+                return observe(plan, Attempt(death=death, phase="import"))
+            rerun = self.supervisor.run_alone([*earlier, self.job(plan)], quiet=True)
+            return observe(plan, rerun) if rerun and (rerun.reports or rerun.death) and not rerun.exited else None
+
+        record = confirm(record, history[: attempt.predecessors], rerun_after, lambda r: explains(plan.expectation, r))
+        if record.confirmation == "victim" and plan.route is Route.SHARED_CHILD:
+            self.supervisor.retire_shared()  # Or every later victim of the same culprit would be bisected too.
+        return record
+
+    def close(self, interrupted: bool) -> None:
+        self._spawner.close()
+        if "supervisor" in vars(self):
+            self.supervisor.close(interrupted)
+            self._context.findings.faults += [(f.nodeid, f.outcome, f.text) for f in self.supervisor.faults]
+            self._context.findings.notices += self.supervisor.notices
