@@ -45,7 +45,7 @@ def parser_of(config: pytest.Config) -> pytest.Parser:
 def ini_text(config: pytest.Config, name: str) -> str:
     try:
         return str(config.getini(name))
-    except TypeError:
+    except (TypeError, pytest.UsageError):
         # A native [tool.pytest] table may hold a number, a boolean or a list where the key takes a string.
         value = _open(config)._inicfg[name].value
         return ",".join(map(str, value)) if isinstance(value, list) else str(value)

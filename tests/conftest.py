@@ -1,5 +1,5 @@
 import pytest
-from harness import MODES, Suite
+from harness import MODES, ROOT, Suite
 
 
 @pytest.fixture
@@ -18,3 +18,11 @@ def mode(request):
 @pytest.fixture(params=["fork", "spawn"])
 def start(request):
     return f"--mps-start={request.param}"
+
+
+@pytest.fixture
+def mac(suite):
+    """A suite whose `torch` is a fake with a usable `mps` device."""
+    suite.write("torch.py", (ROOT / "tests/fake_torch.py").read_text())
+    suite.write("torch-0.dist-info/METADATA", "Name: torch\nVersion: 2.13.0\n")
+    return suite

@@ -153,9 +153,9 @@ class Suite:
     def forget_notes(self):
         (self.folder / "notes.log").unlink(missing_ok=True)
 
-    def start(self, *args, **env):
+    def start(self, *args, program=sys.executable, **env):
         return subprocess.Popen(
-            [sys.executable, *map(str, args)],
+            [program, *map(str, args)],
             cwd=self.folder,
             env={**self.env, **env},
             stdin=subprocess.DEVNULL,

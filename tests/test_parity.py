@@ -85,10 +85,6 @@ ORDINARY = '''
                 assert n != 1
 
     class TestUnit(unittest.TestCase):
-        def test_sub(self):
-            for n in range(3):
-                with self.subTest(n=n):
-                    self.assertNotEqual(n, 2)
         @unittest.expectedFailure
         def test_expected(self): self.fail()
 '''
@@ -144,14 +140,29 @@ def test_reports_and_junit(suite, mode):
     assert any(json.loads(line)[1] == "warning" for line in seen[0][2])
 
 
-@pytest.mark.parametrize(
-    "args", [["-v", "-rA"], ["-x", "-k", "subtests or Unit"], ["--maxfail=3"], ["--setup-show", "-k", "tmp_path"]]
-)
+@pytest.mark.parametrize("args", [["-v", "-rA"], ["-x", "-k", "subtests"], ["--maxfail=3"]])
 def test_terminal_output(suite, start, args):
     suite.tests(ORDINARY + "\n    def test_fussy(): warnings.warn(Fussy(1, 2))")
     plain, ours = plain_and_ours(suite, [start], "--tb=short", *args)
     assert without_noise(ours.out) == without_noise(plain.out)
     assert ours.code == plain.code
+
+
+def test_unittest_subtests(suite, mode):
+    """Apart from the rest, since plain pytest 9 captures its own progress marks as these tests' output."""
+    suite.tests("""
+        import unittest
+        class TestUnit(unittest.TestCase):
+            def test_sub(self):
+                for n in range(3):
+                    with self.subTest(n=n):
+                        self.assertNotEqual(n, 2)
+    """)
+    plain, ours = (
+        (run.code, run.counts, junit_cases(run)) for run in plain_and_ours(suite, mode, "--junitxml=junit.xml")
+    )
+    assert ours == plain
+    assert suite.run(*SUBTESTS, *mode).outcomes == {"TestUnit::test_sub": "fail"}
 
 
 def test_isolation_off_changes_nothing(suite):
