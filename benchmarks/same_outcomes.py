@@ -36,9 +36,7 @@ def main():
         found, seconds, method = outcomes([*sys.argv[1:], *extra])
         plain = plain or found
         changed = sorted(test for test in plain.keys() | found.keys() if plain.get(test) != found.get(test))
-        print(
-            f"{name}: {len(found)} ids, {len(changed)} differ, {seconds:.1f} s, {dict(Counter(found.values()))} {method}"
-        )
+        print(f"{name}: {len(found)} ids, {len(changed)} differ, {seconds:.1f} s, {Counter(found.values())} {method}")
         for test in changed:
             print(f"  {test}: {plain.get(test)} -> {found.get(test)}")
         different += len(changed)

@@ -8,9 +8,15 @@ from collections.abc import Sequence
 
 from pytest_mps import __version__
 from pytest_mps.errors import InputError
+from pytest_mps.plaintext import inert
 
 # The name typed, the module in `pytest_mps.commands`, and the job.
 _COMMANDS = (
+    ("import", "import_", "add entries from an issue, a pytest log, JUnit XML or a list of ids"),
+    ("merge", "merge", "update the manifest from the result files of shards or of a CI matrix"),
+    ("prune", "prune", "drop the entries of deleted tests, or retire an environment"),
+    ("report", "report", "write a Markdown or HTML report from result files"),
+    ("explain", "explain", "give the kind, operator and next step for an error or log"),
     ("check", "check", "validate the manifest"),
     ("doctor", "doctor", "print devices, versions and the start method, for a bug report"),
 )
@@ -33,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(args.run(args))
     except InputError as error:
-        print(f"pytest-mps: {error}", file=sys.stderr)
+        print(inert(f"pytest-mps: {error}"), file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED

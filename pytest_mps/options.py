@@ -37,6 +37,8 @@ OPTIONS = (
     Option("confirm", None, "confirm what changed, for the result file only"),
     Option("keep-envs", None, "keep the manifest's older environment after an upgrade"),
     Option("results", "PATH", "write a JSON Lines record of each test"),
+    Option("report", "PATH", "write a report: .md for an issue body, .html for a page"),
+    Option("shard", "I/N", "run the I-th of N shares of the test files"),
 )
 MARKERS = (
     "mps_isolate: run the test in a child process of its own",

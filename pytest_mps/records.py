@@ -1,9 +1,12 @@
 """What is known about one test after it ran: the unit of result files, updates and reports."""
 
+import re
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from pytest_mps.manifest.environment import Environment
+
+_OUTCOME = re.compile(r"pass|crash|timeout|skip|fail(:\w+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,17 @@ class Record:
     def stale(self) -> bool:
         """Listed, but it went another way."""
         return self.expected != "pass" and self.verdict in ("failed", "xpassed")
+
+    def checked(self) -> "Record":
+        """For a record from a file: raises ValueError unless it is one that a run could have written."""
+        for name, default in _DEFAULTS.items():
+            value = getattr(self, name)
+            expected = Environment if name == "environment" else float | int if name == "duration" else type(default)
+            if not isinstance(value, expected) or (type(value) is tuple and not all(type(v) is str for v in value)):
+                raise ValueError(f"{name!r} has the wrong type")
+        if not self.nodeid or not all(map(_OUTCOME.fullmatch, (self.observed, *self.alone))):
+            raise ValueError("the id or an outcome is not valid")
+        return self
 
     def to_json(self) -> dict[str, Any]:
         data = {

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pytest_mps.errors import InputError, choices_hint
 from pytest_mps.manifest.entries import Entry
 from pytest_mps.manifest.store import DEFAULT_NAME
 from pytest_mps.options import OPTIONS
+from pytest_mps.report.results import MAX_SHARDS
 
 DEFAULT_TIMEOUT = 600.0
 # A tight limit for tests must not turn a cold `import torch` into a timeout.
@@ -51,6 +53,8 @@ class Settings:
     confirm: bool
     keep_envs: bool
     results: Path | None
+    report: Path | None
+    shard: tuple[int, int] | None
 
     @classmethod
     def read(cls, config: pytest.Config, typed: argparse.Namespace) -> "Settings":
@@ -79,6 +83,8 @@ class Settings:
             confirm=values.switch("confirm") or values.switch("update"),
             keep_envs=values.switch("keep-envs"),
             results=values.path("results"),
+            report=values.path("report"),
+            shard=values.shard("shard"),
         )
 
     def leaves_unrun(self, entry: Entry) -> bool:
@@ -86,7 +92,7 @@ class Settings:
 
     def outputs(self) -> list[tuple[Path, str]]:
         """The files that the run overwrites, each with what it is."""
-        outputs = [(self.results, "the results")]
+        outputs = [(self.results, "the results"), (self.report, "the report")]
         for path, purpose in outputs:
             if path is not None and path.resolve() == self.manifest.resolve():
                 raise InputError(f"{path}: {purpose} would overwrite the manifest. Choose another path.")
@@ -144,6 +150,15 @@ class _Values:
         if value and not (value.isascii() and value.isdigit() and len(value) < 10):
             raise InputError(f"{where}: {value!r} is not a count. Write a whole number, 0 or more.")
         return int(value or 0)
+
+    def shard(self, name: str) -> tuple[int, int] | None:
+        value, where, _ = self._get(name)
+        match = re.fullmatch(r"([0-9]{1,4}) */ *([0-9]{1,4})", value)
+        if value and not (match and 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS):
+            raise InputError(
+                f"{where}: {value!r} is not a shard. Write I/N, from 1/N to N/N, with N up to {MAX_SHARDS}."
+            )
+        return (int(match[1]), int(match[2])) if match else None
 
     def path(self, name: str) -> Path | None:
         value, _, folder = self._get(name)

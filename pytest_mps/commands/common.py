@@ -2,11 +2,13 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_mps import files
 from pytest_mps.manifest.store import DEFAULT_NAME
-from pytest_mps.report.wording import inert
+from pytest_mps.plaintext import inert
 
 _CONFIG_FILES = (
     "pytest.toml",
@@ -42,6 +44,12 @@ def manifest_path(args: argparse.Namespace) -> Path:
         if (folder / ".git").exists():
             break
     return Path(DEFAULT_NAME)
+
+
+def read_input(name: str) -> str:
+    """A file, or standard input for "-". Logs hold stray bytes, which are no reason to refuse them."""
+    data = files.read_stream(sys.stdin.buffer, "standard input") if name == "-" else files.read_bytes(Path(name))
+    return files.decode(data, name, errors="replace")
 
 
 def say(lines: Iterable[str]) -> None:

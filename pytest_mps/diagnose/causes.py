@@ -1,7 +1,10 @@
 """From an error message to its kind, its operator and what to do next."""
 
 import re
+from functools import cache
 from typing import NamedTuple
+
+from pytest_mps.plaintext import without_colour
 
 
 class Rule(NamedTuple):
@@ -61,13 +64,6 @@ RULES = (
             r"prior/excessive GPU errors|victim of GPU error|\(\w{8}:Internal Error\)|MTLCommandBufferErrorDomain",
             r"GPU (?:Address Fault|Timeout|Hang) Error|<AGX\w+CommandBuffer",
             r"device-side assert|illegal memory access|unspecified launch failure",
-        ),
-    ),
-    Rule(
-        "cpu-fallback",
-        (
-            r"fall(?:s|ing)? ?back (?:to run on|on|to) (?:the )?CPU",
-            r"not currently supported on the MPS backend",
         ),
     ),
     Rule(
@@ -169,16 +165,45 @@ NEXT_STEPS = {
     "other": "No known MPS cause. See whether it also happens on the CPU.",
 }
 
-_COMPILED = [(rule.kind, re.compile("|".join(rule.patterns), re.IGNORECASE | re.MULTILINE)) for rule in RULES]
 _OPERATOR = re.compile(r"(?:operator|Could not run)\s+['\"`‘](\w+::[\w.]+)['\"`’]", re.IGNORECASE)  # noqa: RUF001
+# A warning, not an error: it is the cause only if no other line has one.
+_FALLBACK = re.compile(
+    r"fall(?:s|ing)? ?back (?:to run on|on|to) (?:the )?CPU|not currently supported on the MPS backend", re.IGNORECASE
+)
 _LINE_CHARS = 2000
+# Of a longer log only the end is read, which is where a fatal error is.
+MAX_CHARS = 2**20
+_FATAL_SIGNALS = {
+    "Aborted": "SIGABRT",
+    "Segmentation fault": "SIGSEGV",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+    "Floating": "SIGFPE",
+}
 
 
 def classify(message: str) -> Cause:
-    text = "\n".join(line[:_LINE_CHARS] for line in message.splitlines())
-    for kind, pattern in _COMPILED:
+    lines = dict.fromkeys(line[:_LINE_CHARS] for line in without_colour(message[-MAX_CHARS:]).splitlines())
+    fallbacks = dict.fromkeys(line for line in lines if _FALLBACK.search(line))
+    text = "\n".join(line for line in lines if line not in fallbacks)
+    for kind, pattern in _patterns():
         if match := pattern.search(text):
-            line_start = text.rfind("\n", 0, match.start()) + 1
-            named = _OPERATOR.search(text, line_start, match.end() + _LINE_CHARS)
-            return Cause(kind, named[1] if named and kind in ("missing-op", "cpu-fallback") else None)
-    return Cause("other")
+            return Cause(
+                kind, _operator(text[text.rfind("\n", 0, match.start()) + 1 :]) if kind == "missing-op" else None
+            )
+    return Cause("cpu-fallback", _operator("\n".join(fallbacks))) if fallbacks else Cause("other")
+
+
+@cache
+def _patterns() -> list[tuple[str, re.Pattern[str]]]:
+    return [(rule.kind, re.compile("|".join(rule.patterns), re.IGNORECASE | re.MULTILINE)) for rule in RULES]
+
+
+def _operator(text: str) -> str | None:
+    named = _OPERATOR.search(text, 0, _LINE_CHARS)
+    return named[1] if named else None
+
+
+def fatal_signal(text: str) -> str:
+    """The signal behind faulthandler's "Fatal Python error" line, if `text` has one."""
+    return next((name for words, name in _FATAL_SIGNALS.items() if f"Fatal Python error: {words}" in text), "")

@@ -5,6 +5,8 @@ import re
 import signal
 from typing import NamedTuple
 
+from pytest_mps.plaintext import no_commands
+
 _NATIVE_LINES = 12
 _LINE_CHARS = 2000
 _FRAME = re.compile(r'\s+File "(?P<file>.*)", line (?P<line>\S+) in (?P<function>.*)')
@@ -46,7 +48,7 @@ class Death(NamedTuple):
             lines += ["", "Last native output:", *(f"  {line}" for line in self.native)]
         if self.frames:
             lines += ["", "Python stack, innermost first:", *(f"  {frame}" for frame in self.frames)]
-        return "\n".join(lines)
+        return no_commands("\n".join(lines))
 
 
 def signal_name(number: int) -> str:

@@ -10,6 +10,7 @@ from importlib.machinery import PathFinder
 import pytest
 
 from pytest_mps import compat
+from pytest_mps.diagnose.causes import fatal_signal
 from pytest_mps.isolation.blackbox import Blackbox
 from pytest_mps.isolation.death import Death
 
@@ -88,18 +89,9 @@ def death_in_import(box: Blackbox, status: int | None, seconds: float) -> Death:
         return box.death(0, seconds)
     death = box.death(status or 0)
     if status is None:
-        name = next((name for words, name in _SIGNALS.items() if f"Fatal Python error: {words}" in dump), "")
+        name = fatal_signal(dump)
         death = death._replace(signal=name, ending=name or "SIGKILL or an exit")
     return death
-
-
-_SIGNALS = {
-    "Aborted": "SIGABRT",
-    "Segmentation fault": "SIGSEGV",
-    "Bus error": "SIGBUS",
-    "Illegal instruction": "SIGILL",
-    "Floating": "SIGFPE",
-}
 
 
 def describe_fatal(stage: str, death: Death) -> str:

@@ -26,6 +26,12 @@ def normal_target(entry: Entry) -> str:
     return (path if entry.prefix else path.rstrip("/")) + separator + name
 
 
+def lies_under(entry: Entry, places: Sequence[str]) -> bool:
+    """`places` are folders, files or other collectors, relative to the rootdir."""
+    target = normal_target(entry)
+    return any(place in (".", target) or target.startswith((f"{place}/", f"{place}::")) for place in places)
+
+
 def _enclosing(nodeid: str) -> Iterator[str]:
     target = function_id(nodeid)
     if target != nodeid:

@@ -1,6 +1,7 @@
 """The `auto:` note that says why a test is listed."""
 
 from pytest_mps.manifest.entries import AUTO
+from pytest_mps.plaintext import printable
 from pytest_mps.records import Record
 
 _MESSAGE_CHARS = 80
@@ -8,7 +9,7 @@ _MESSAGE_CHARS = 80
 
 def _facts(record: Record) -> list[str]:
     kind = "" if record.kind == "other" else record.kind
-    return [fact for fact in (record.signal, kind, record.op) if fact]
+    return printable(f"{record.signal} {kind} {record.op}").split()
 
 
 def note_for(record: Record) -> str:
@@ -17,7 +18,7 @@ def note_for(record: Record) -> str:
         words.insert(-1, "in")
     if not words:
         first_line = record.message.strip().partition("\n")[0] if record.outcome == "fail" else ""
-        words = ["".join(c if c.isprintable() else " " for c in first_line[:_MESSAGE_CHARS]).strip()]
+        words = [printable(first_line[:_MESSAGE_CHARS]).strip()]
     return f"{AUTO} {' '.join(words) or ('flaky' if record.outcome == 'pass' else record.outcome)}"
 
 

@@ -12,6 +12,7 @@ from pytest_mps.manifest.matching import Expectation, Expectations, Viewpoint
 from pytest_mps.manifest.notes import cause_holds, note_for
 from pytest_mps.manifest.text import MAX_LINE_CHARS
 from pytest_mps.manifest.verdict import explains
+from pytest_mps.plaintext import printable
 from pytest_mps.records import Record
 
 # Leaves room for escapes, conditions and a note.
@@ -136,7 +137,7 @@ class _Rewrite:
         table = self._table(old, "", bool(culprit_in))
         for row, victims in culprit_in.items():
             if not self._before.of(nodeid, self._facts[row]).isolate:
-                victim = "".join(c if c.isprintable() else "?" for c in min(victims)[:200]).strip()
+                victim = printable(min(victims)[:200]).strip()
                 table[row] = Entry(nodeid, ("isolate",), note=f"{AUTO} breaks {victim}")
         return self._swap(old, table, "")
 

@@ -4,14 +4,20 @@ import json
 import os
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pytest_mps import __version__
+from pytest_mps import __version__, files
+from pytest_mps.errors import InputError
 from pytest_mps.manifest.environment import Environment
+from pytest_mps.manifest.syntax import parse_environment
 from pytest_mps.records import Record
 
 FORMAT = 1
+MAX_LINE_CHARS = 10**7
+MAX_SHARDS = 1000
 
 
 def current_commit(folder: Path) -> str | None:
@@ -62,3 +68,74 @@ class ResultWriter:
                 self._file.truncate(self._whole_bytes)
             raise
         self._whole_bytes += len(line)
+
+
+@dataclass
+class Results:
+    source: str
+    # None if the run died before it wrote anything.
+    environment: Environment | None = None
+    devices: tuple[str, ...] = ()
+    commit: str = ""
+    shard: tuple[int, int] = (1, 1)
+    records: list[Record] = field(default_factory=list)
+    faults: list[tuple[str, str, str]] = field(default_factory=list)
+    finished: bool = False
+    whole: bool = False
+    dealing: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.source + (f" (shard {self.shard[0]}/{self.shard[1]})" if self.shard[1] > 1 else "")
+
+
+def read_results(path: Path) -> Results:
+    results = Results(str(path))
+    lines = files.decode(files.read_bytes(path), str(path)).split("\n")
+    for number, line in enumerate(lines, 1):
+        try:
+            if len(line) > MAX_LINE_CHARS:
+                raise InputError(f"the line is longer than the limit of {MAX_LINE_CHARS:,} characters.")
+            if line.strip():
+                _read_record(json.loads(line), results)
+        except InputError as error:
+            raise InputError(f"{path}:{number}: {error}") from None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            # A run that is killed may leave its last line unfinished.
+            if isinstance(error, json.JSONDecodeError) and number == len(lines) and results.environment:
+                break
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition(": line")[0]
+            raise InputError(f"{path}:{number}: not a result record ({cause}). Pass a --mps-results file.") from None
+    return results
+
+
+def _read_record(data: dict[str, Any], results: Results) -> None:
+    kind = data["type"]
+    if kind == "run" and results.environment is not None:
+        raise InputError("a second run starts here. Pass each run's file by itself, not joined.")
+    if kind == "run":
+        if data["format"] > FORMAT:
+            raise InputError(f"format {data['format']} is newer than this pytest-mps reads. Upgrade pytest-mps.")
+        results.environment = _environment(tuple(data["environment"].items()))
+        results.devices = tuple(map(str, data.get("devices", [results.environment.device])))
+        results.commit = str(data.get("commit") or "")
+        index, shards = map(int, data.get("shard") or (1, 1))
+        if not 1 <= index <= shards <= MAX_SHARDS:
+            raise ValueError(f"there is no shard {index}/{shards}")
+        results.shard = (index, shards)
+    elif results.environment is None:
+        raise InputError("the file does not start with a 'run' record. Pass a whole --mps-results file.")
+    elif kind == "test":
+        own = _environment(tuple(data["environment"].items())) if "environment" in data else results.environment
+        results.records.append(Record.from_json({**data, "environment": own.as_dict()}).checked())
+    elif kind == "fault":
+        results.faults.append((str(data["nodeid"]), str(data["outcome"]), str(data["message"])))
+    elif kind == "end":
+        results.finished, results.whole = bool(data.get("finished", True)), bool(data.get("whole"))
+        results.dealing = str(data.get("dealing", ""))
+
+
+@cache
+def _environment(pairs: tuple[tuple[str, object], ...]) -> Environment:
+    """Checked as an @env line, since it may become one."""
+    return parse_environment(" ".join(f"{key}={value}" for key, value in pairs if value and key in Environment._fields))

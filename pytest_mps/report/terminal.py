@@ -9,8 +9,9 @@ from typing import Any
 from pytest_mps.manifest.entries import DEATHS
 from pytest_mps.manifest.store import Change
 from pytest_mps.manifest.syntax import format_entry
+from pytest_mps.plaintext import inert
 from pytest_mps.records import Record
-from pytest_mps.report.wording import count, describe_change, inert, listing, what_happened, why_unexplained
+from pytest_mps.report.wording import count, describe_change, listing, what_happened, why_unexplained
 from pytest_mps.run.context import Context
 from pytest_mps.run.tally import Tally
 

@@ -1,6 +1,5 @@
 """Phrases that the terminal, the commands and the reports share."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from pytest_mps.manifest.store import Change
@@ -12,16 +11,6 @@ _SHOWN = 20
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def printable(text: str) -> str:
-    """One line with no control characters."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def inert(line: str) -> str:
-    """A terminal line that GitHub Actions will not take for a command such as `::error::` or `##[error]`."""
-    return re.sub(r"^(\s*):(?=:)", r"\1\\:", printable(line)).replace("##[", "##\\[")
 
 
 def listing(title: str, rows: Sequence[str]) -> Iterator[str]:

@@ -17,10 +17,12 @@ from pytest_mps.isolation.imports import ImportWatch
 from pytest_mps.isolation.starters import Spawned, Spawner
 from pytest_mps.manifest import store, text
 from pytest_mps.manifest.matching import Expectations
+from pytest_mps.report.publishing import require_known_format
 from pytest_mps.run.collection import CollectionNotes, ImportStandIns, LeaveOut
 from pytest_mps.run.context import Context
 from pytest_mps.run.driver import Driver
 from pytest_mps.run.recorder import Recorder
+from pytest_mps.run.sharding import Sharding
 from pytest_mps.settings import Settings
 
 
@@ -60,6 +62,8 @@ def assemble_run(
     stand_ins = ImportStandIns(context, dead_files)
     register(stand_ins, "mps-import-stand-ins")
     register(CollectionNotes(context), "mps-collection-notes")
+    if settings.shard:
+        register(Sharding(settings.shard, context.findings), "mps-sharding")
     register(Driver(context, _test_runner_plugins(config, settings), spawner, stand_ins), "mps-driver")
 
 
@@ -88,5 +92,7 @@ def _watch_worker_imports(config: pytest.Config, box: Blackbox, settings: Settin
 def _check_outputs(settings: Settings) -> None:
     if settings.update:
         files.require_writable(settings.manifest.resolve(), "the manifest")
+    if settings.report:
+        require_known_format(settings.report)
     for path, purpose in settings.outputs():
         files.require_writable(path, purpose)

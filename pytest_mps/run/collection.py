@@ -28,7 +28,7 @@ class ImportItem(pytest.Item):
         return self.path, 0, IMPORT
 
 
-def _relative(config: pytest.Config, arg: str) -> str:
+def relative_to_root(config: pytest.Config, arg: str) -> str:
     return os.path.relpath(config.invocation_params.dir / file_id(arg), config.rootpath)
 
 
@@ -45,7 +45,9 @@ class LeaveOut:
 
     def pytest_sessionstart(self) -> None:
         # pytest stops if an argument names a test that it cannot find.
-        args = (file_id(arg) if self._leaves_out(_relative(self._config, arg)) else arg for arg in self._config.args)
+        args = (
+            file_id(arg) if self._leaves_out(relative_to_root(self._config, arg)) else arg for arg in self._config.args
+        )
         if self._files or self._only:
             self._config.args = list(dict.fromkeys(args))
 
@@ -103,7 +105,7 @@ class CollectionNotes:
     def __init__(self, context: Context) -> None:
         self._findings = context.findings
         config = context.config
-        self._findings.roots = [_relative(config, arg) for arg in config.args]
+        self._findings.roots = [relative_to_root(config, arg) for arg in config.args]
         typed = config.invocation_params.args
         self._findings.narrowed = (
             any("::" in arg for arg in config.args)

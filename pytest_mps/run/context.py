@@ -29,6 +29,9 @@ class Findings:
     # Collectors that were skipped or failed, so that nothing is known of the tests under them.
     unread: list[str] = field(default_factory=list)
 
+    # A checksum of how files were dealt to shards.
+    dealing: str = ""
+
     def absorb(self, other: dict[str, Any]) -> None:
         for name, value in other.items():
             mine = getattr(self, name)

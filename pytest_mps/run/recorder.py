@@ -10,11 +10,13 @@ from pytest_mps import files
 from pytest_mps.errors import InputError
 from pytest_mps.manifest import store, update
 from pytest_mps.manifest.environment import Environment
+from pytest_mps.manifest.matching import lies_under
 from pytest_mps.records import Record
-from pytest_mps.report import terminal
+from pytest_mps.report import publishing, terminal
+from pytest_mps.report.digest import Digest
 from pytest_mps.report.results import ResultWriter, current_commit
 from pytest_mps.run.context import Context
-from pytest_mps.run.tally import Tally, lies_under
+from pytest_mps.run.tally import Tally
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
@@ -28,6 +30,7 @@ class Recorder:
         self._writes_results = context.settings.results is not None and not context.config.getoption("collectonly")
         self._for_update: dict[Environment, list[Record]] = defaultdict(list)
         self._test_failures = 0
+        self._digest = Digest() if context.settings.report or publishing.step_summary_path() else None
         self._session: pytest.Session
 
     def pytest_report_header(self) -> str:
@@ -61,6 +64,8 @@ class Recorder:
         record = Record.from_json(data)
         self._test_failures += vars(report).pop("mps_failures")
         self._summary.tally.add(record)
+        if self._digest:
+            self._digest.add(record)
         if self._settings.update:
             self._for_update[record.environment].append(record)
         self._write(lambda writer: writer.test(record))
@@ -82,7 +87,7 @@ class Recorder:
             self._fail(files.unwritable(path, "the results", error))
 
     def _about_run(self) -> dict[str, Any]:
-        return {"commit": current_commit(self._context.config.rootpath)}
+        return {"commit": current_commit(self._context.config.rootpath), "shard": self._settings.shard}
 
     def _fail(self, error: InputError) -> None:
         findings = self._context.findings
@@ -94,21 +99,43 @@ class Recorder:
         if session.config.getoption("collectonly") or exitstatus == pytest.ExitCode.USAGE_ERROR:
             summary.silent = True
             return
+        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and findings.dealing:
+            session.exitstatus = exitstatus = pytest.ExitCode.OK  # There are more shards than files.
         # xdist ends a run that --maxfail stopped as if it had been interrupted.
         maxfail = session.config.getoption("maxfail")
         cut_short = bool(maxfail) and session.testsfailed >= maxfail and summary.tally.tests > 0
-        finished = (exitstatus in _FINISHED or cut_short) and not findings.stopped
-        ran_all = summary.tally.tests + len(findings.faults) >= session.testscollected
-        summary.complete = finished and ran_all and not findings.narrowed
-        entries = self._context.expectations.manifest.entries
-        whole = summary.complete and all(lies_under(entry, findings.roots) for entry in entries)
-        whole = whole and all((session.config.rootpath / root).is_dir() for root in findings.roots)
-        if self._settings.update and finished and (ran_all or cut_short):
-            self._update(session, whole)
+        ran_all = exitstatus in _FINISHED and summary.tally.tests + len(findings.faults) >= session.testscollected
+        finished = ran_all and not findings.stopped
+        whole = finished and not findings.narrowed and self._covers_the_suite()
+        summary.complete = finished and not findings.narrowed and not self._settings.shard
+        if self._settings.update and (ran_all or cut_short) and not findings.stopped:
+            self._update(session, whole and not self._settings.shard)
+        self._publish(finished)
         status = findings.stop_code or int(session.exitstatus)
-        self._write(lambda writer: writer.end(exit_code=status, finished=finished and ran_all, whole=whole))
+        self._write(
+            lambda writer: writer.end(exit_code=status, finished=finished, whole=whole, dealing=findings.dealing)
+        )
         if findings.stop_code:
             session.exitstatus = pytest.ExitCode(findings.stop_code)
+
+    def _covers_the_suite(self) -> bool:
+        """Whether the run was given folders only, and they hold every test that the manifest knows of."""
+        roots, rootdir = self._context.findings.roots, self._context.config.rootpath
+        entries = self._context.expectations.manifest.entries
+        return all((rootdir / root).is_dir() for root in roots) and all(lies_under(entry, roots) for entry in entries)
+
+    def _publish(self, finished: bool) -> None:
+        if (digest := self._digest) is None:
+            return
+        digest.commits.update(filter(None, [current_commit(self._context.config.rootpath)]))
+        digest.faults = self._context.findings.faults
+        digest.warnings = [] if finished else ["the run did not finish"]
+        try:
+            if self._settings.report:
+                publishing.write_report(digest, self._settings.report)
+            publishing.append_step_summary(digest)
+        except InputError as error:
+            self._fail(error)
 
     def _update(self, session: pytest.Session, whole: bool) -> None:
         if session.config.getoption("setuponly", False):

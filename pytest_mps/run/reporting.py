@@ -9,6 +9,7 @@ import pytest
 from pytest_mps import compat
 from pytest_mps.isolation.attempt import Attempt
 from pytest_mps.manifest.entries import Entry
+from pytest_mps.plaintext import no_commands
 from pytest_mps.records import Record
 from pytest_mps.run.observation import is_own_failure
 from pytest_mps.run.planning import Plan, Route
@@ -73,7 +74,7 @@ def _completed(plan: Plan, attempt: Attempt) -> list[pytest.TestReport]:
         report.start -= attempt.seconds
         report.sections = [*(reports[-1].sections if reports else ())]
         outputs = (("stdout", death.stdout), ("stderr", death.stderr))
-        report.sections += [(f"Captured {name} {report.when}", text) for name, text in outputs if text]
+        report.sections += [(f"Captured {name} {report.when}", no_commands(text)) for name, text in outputs if text]
         reports.append(report)
     elif not reports:
         reports = [make_report(item, when, "passed") for when in _PHASES]

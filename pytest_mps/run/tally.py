@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_mps.manifest.entries import Entry
 from pytest_mps.manifest.environment import Environment
-from pytest_mps.manifest.matching import Expectations, normal_target
+from pytest_mps.manifest.matching import Expectations, lies_under
 from pytest_mps.records import Record
 
 
@@ -56,9 +56,3 @@ class Tally:
             and lies_under(entry, roots)
             and not lies_under(entry, unread)
         ]
-
-
-def lies_under(entry: Entry, places: Sequence[str]) -> bool:
-    """`places` are folders, files or other collectors, relative to the rootdir."""
-    target = normal_target(entry)
-    return any(place in (".", target) or target.startswith((f"{place}/", f"{place}::")) for place in places)

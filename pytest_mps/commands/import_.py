@@ -1,0 +1,75 @@
+"""`pytest-mps import`"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_mps.commands.common import add_manifest_option, manifest_path, read_input, say
+from pytest_mps.errors import InputError
+from pytest_mps.importing.found import Harvest
+from pytest_mps.importing.junit import looks_like_junit, read_junit
+from pytest_mps.importing.text import read_text
+from pytest_mps.manifest import store
+from pytest_mps.manifest.entries import Manifest
+from pytest_mps.manifest.environment import Condition
+from pytest_mps.manifest.matching import Index
+from pytest_mps.manifest.syntax import format_entry, parse_conditions
+from pytest_mps.manifest.update import MAX_ID_CHARS
+from pytest_mps.report.wording import count, listing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="an issue, log, JUnit file or list; - is stdin")
+    parser.add_argument(
+        "--as",
+        dest="outcome",
+        type=str.lower,
+        choices=("crash", "fail", "timeout"),
+        help="the outcome of ids that stand alone (default: what the text above them says, or else crash)",
+    )
+    parser.add_argument("--if", dest="conditions", metavar="CONDITIONS", help="add these, such as 'torch<2.14'")
+    add_manifest_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    path, harvest = manifest_path(args), Harvest()
+    conditions = parse_conditions(args.conditions) if args.conditions else ()
+    for name in args.files:
+        text = read_input(name)
+        if looks_like_junit(text):
+            read_junit(text, name, path.parent, harvest)
+        else:
+            read_text(text, path.parent, harvest, args.outcome)
+    if not harvest.taken and not harvest.left:
+        raise InputError(f"{', '.join(args.files)}: no test id found. One looks like tests/test_x.py::test_y[mps].")
+    added = store.edit(path, lambda manifest: _with_sightings(manifest, harvest, conditions)).added
+    say([f"Took {count(len(added), 'entry', 'entries')} into {path}" + (":" if added else ".")])
+    say(f"  {format_entry(entry)}" for entry in added)
+    say(_left(harvest))
+    if added:
+        say(["Next, on a Mac or in CI: pytest --device=mps --mps-update"])
+    return 0
+
+
+def _with_sightings(manifest: Manifest, harvest: Harvest, conditions: tuple[Condition, ...]) -> Manifest:
+    index, new = Index(manifest.entries), []
+    for nodeid, sighting in harvest.taken.items():
+        if len(nodeid) > MAX_ID_CHARS:
+            harvest.leave(nodeid[:120], f"ids longer than {MAX_ID_CHARS:,} characters")
+        elif any(
+            entry.outcomes != ("isolate",) and (not conditions or entry.conditions in ((), conditions))
+            for entry in index.exact(nodeid)
+        ):
+            harvest.leave(nodeid, "already listed")
+        else:
+            new.append(sighting.entry()._replace(conditions=conditions))
+    return replace(manifest, entries=(*manifest.entries, *new))
+
+
+def _left(harvest: Harvest) -> Iterator[str]:
+    for reason, things in harvest.left.items():
+        rows = [thing for thing in things if reason.startswith(("already", "ids")) or thing not in harvest.taken]
+        if rows and reason.startswith("passed"):
+            yield f"Left {len(rows):,} ({reason})."
+        else:
+            yield from listing(f"Left {len(rows):,} ({reason})", rows)

@@ -1,0 +1,37 @@
+"""`pytest-mps merge`"""
+
+import argparse
+from pathlib import Path
+
+from pytest_mps.commands.common import add_manifest_option, manifest_path, say
+from pytest_mps.errors import InputError
+from pytest_mps.manifest import store, update
+from pytest_mps.report.combining import missing_shards, require_one_commit, runs_of
+from pytest_mps.report.results import read_results
+from pytest_mps.report.wording import describe_change, listing, why_unexplained
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help="files from --mps-results")
+    parser.add_argument("--keep-envs", action="store_true", help="keep the older environment after an upgrade")
+    add_manifest_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    path = manifest_path(args)
+    results = [read_results(file) for file in args.results]
+    require_one_commit(results)
+    if unfinished := [result.name for result in results if not result.finished]:
+        raise InputError(
+            f"incomplete: {', '.join(unfinished)}. The run did not finish, so {path} is as it was. "
+            "Run it again, or leave its file out."
+        )
+    runs = runs_of(results)
+    change = store.edit(path, lambda manifest: update.update(manifest, runs, args.keep_envs))
+    say(f"Incomplete: {gap}, so its tests keep their entries." for gap in missing_shards(results))
+    say(describe_change(change, path))
+    unexplained = update.unexplained(change.after, runs)
+    say(listing("Not recorded", [f"{record.nodeid}  {why_unexplained(record)}" for record in unexplained]))
+    faults = sorted({nodeid for result in results for nodeid, _, _ in result.faults})
+    say(listing("Faults in fixtures, which no entry can excuse", faults))
+    return 1 if unexplained or faults else 0

@@ -1,0 +1,71 @@
+"""Finding test ids in a line of text, or in the stack of a crash."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from pytest_mps.manifest.entries import IMPORT
+
+_ID = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.(?:py|rst|md|txt|ipynb)(?:::(?:<import>|\w+(?:\.\w+)*))+")
+_AFTER_PARAMETERS = re.compile(r"\](?=$|[\s`'\"*~,.;:)|<])")
+_FRAME = re.compile(r'File "(.+\.py)", line (\d+),? in (\S+)')
+
+
+def find_ids(line: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each id."""
+    position = 0
+    while "::" in line and (match := _ID.search(line, position)):
+        position = match.end()
+        if line[position : position + 1] == "[":
+            position = _parameters_end(line, position)
+        yield match.start(), position
+
+
+def _parameters_end(line: str, start: int) -> int:
+    """Parameters may hold spaces and brackets: take the first closing bracket that balances."""
+    depth, counted, first = 0, start, None
+    for closing in _AFTER_PARAMETERS.finditer(line, start):
+        depth += line.count("[", counted, closing.end()) - line.count("]", counted, closing.end())
+        counted, first = closing.end(), first or closing.end()
+        if depth <= 0:
+            return counted
+    # Output can follow an id with no space, and a line can be cut short.
+    return first or line.find("]", start) + 1 or start
+
+
+def id_from_stack(lines: Sequence[str], progress_file: str, root: Path) -> str | None:
+    """A log without -v names only the file. Its stack gives the function, and the checkout gives the class."""
+    frames = [match.groups() for line in lines if (match := _FRAME.search(line))]
+    for path, line, function in reversed(frames):
+        name = PurePosixPath(path).name
+        in_test_file = name.startswith("test") or name.endswith("_test.py") or path.endswith(f"/{progress_file}")
+        if in_test_file and (function.startswith("test") or function == "<module>"):
+            file = _relative(PurePosixPath(path), progress_file, root)
+            names = [IMPORT] if function == "<module>" else [*_classes(root / file, function, int(line)), function]
+            return "::".join([file, *names])
+    return None
+
+
+def _relative(path: PurePosixPath, progress_file: str, root: Path) -> str:
+    tails = ["/".join(path.parts[start:]) for start in range(int(path.is_absolute()), len(path.parts))]
+    known = (tail for tail in tails if tail == progress_file or (len(tail) < 250 and (root / tail).is_file()))
+    conventional = (tail for tail in reversed(tails) if tail.startswith(("test/", "tests/")))
+    return next(known, None) or next(conventional, tails[-1])
+
+
+def _classes(file: Path, function: str, line: int) -> list[str]:
+    try:
+        module = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return []
+    # The checkout may be newer than the log, so take the nearest function of that name.
+    return min(_definitions(module, function, []), key=lambda found: abs(found[0] - line), default=(0, []))[1]
+
+
+def _definitions(node: ast.AST, function: str, classes: list[str]) -> Iterator[tuple[int, list[str]]]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.ClassDef):
+            yield from _definitions(child, function, [*classes, child.name])
+        elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef) and child.name == function:
+            yield from ((line, classes) for line in range(child.lineno, (child.end_lineno or child.lineno) + 1))

@@ -1,0 +1,69 @@
+"""Update rule 7: an entry goes only on complete evidence that its test is gone."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from pytest_mps.devices.names import as_device, as_dtype
+from pytest_mps.manifest.editing import swap_entries
+from pytest_mps.manifest.entries import IMPORT, Entry, Manifest
+from pytest_mps.manifest.matching import Index, file_id, function_id, lies_under, normal_target
+
+
+@dataclass
+class Inventory:
+    """What a collection found. Paths are relative to the rootdir."""
+
+    rootdir: str
+    roots: list[str]
+    partial: bool = False
+    # Each test's id, device type and dtype.
+    tests: list[tuple[str, str, str]] = field(default_factory=list)
+    # Collectors that were read, and those that were skipped or died.
+    read: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+
+
+def prune(manifest: Manifest, inventory: Inventory) -> Manifest:
+    index = Index(manifest.entries)
+    alive = {id(entry) for nodeid, _, _ in inventory.tests for entry in (*index.exact(nodeid), *index.wide(nodeid))}
+    variants: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for nodeid, device, dtype in inventory.tests:
+        variants[function_id(nodeid)].add((device, dtype))
+    read = set(inventory.read)
+
+    def is_gone(entry: Entry) -> bool:
+        target = normal_target(entry)
+        if id(entry) in alive or not lies_under(entry, inventory.roots) or lies_under(entry, inventory.unread):
+            return False
+        path = file_id(target)
+        if entry.prefix and "::" not in target:
+            return not _any_path_starts_with(os.path.join(inventory.rootdir, path))
+        if not os.path.exists(os.path.join(inventory.rootdir, path)):
+            return True
+        # A file that is there but was not collected may be ignored on this machine only.
+        if path not in read or target == path or target.endswith(f"::{IMPORT}"):
+            return False
+        found = variants.get(function_id(target))
+        return found is None or _same_variant_collected(entry, found, manifest)
+
+    return swap_entries(manifest, [([entry], []) for entry in manifest.entries if is_gone(entry)])
+
+
+def _any_path_starts_with(prefix: str) -> bool:
+    folder, start = os.path.split(prefix)
+    return os.path.isdir(folder) and any(name.startswith(start) for name in os.listdir(folder))
+
+
+def _same_variant_collected(entry: Entry, found: set[tuple[str, str]], manifest: Manifest) -> bool:
+    """A test that is gone has no parameter values left to read, so here its id and conditions must do."""
+    words = re.split(r"[-\[\]]", entry.target.partition("::")[2].partition("[")[2])
+    stated = {condition.key: condition.value for condition in entry.conditions}
+    devices = {device.type for device in map(as_device, words) if device}
+    dtypes = set(filter(None, map(as_dtype, words))) or ({stated["dtype"]} if "dtype" in stated else set())
+    if not devices:
+        declared = {env.device for env in manifest.environments}
+        devices = {stated["device"]} if "device" in stated else declared or {device for device, _ in found}
+    devices = devices - {"cpu"} or devices
+    return all(any(d == device and (not dtypes or t in dtypes) for d, t in found) for device in devices)

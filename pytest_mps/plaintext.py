@@ -1,0 +1,25 @@
+"""Keeping test ids and messages as text, wherever they are read or shown."""
+
+import re
+
+_COLOUR = re.compile(r"(?:\x1b|\^\[|␛|\ufffd)\[[0-9;?]*[A-Za-z]")
+_COMMAND_START = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
+
+
+def without_colour(text: str) -> str:
+    """Also drops the forms that an escape character takes when a log is copied from a pager or a browser."""
+    return _COLOUR.sub("", text)
+
+
+def printable(text: str) -> str:
+    """One line with no control characters."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def no_commands(text: str) -> str:
+    """Text that GitHub Actions will not take for a command, such as `::error::` or `##[error]`."""
+    return _COMMAND_START.sub(r"\1\\:", text.replace("\r", "\n")).replace("##[", "##\\[")
+
+
+def inert(line: str) -> str:
+    return no_commands(printable(line))

@@ -1,0 +1,68 @@
+"""Several result files as one: shards, or the jobs of a CI matrix."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_mps.errors import InputError
+from pytest_mps.manifest.environment import Environment
+from pytest_mps.manifest.update import Run
+from pytest_mps.records import Record
+from pytest_mps.report.digest import Digest
+from pytest_mps.report.results import Results
+
+
+def require_one_commit(results: Sequence[Results]) -> None:
+    commits = {result.commit: result.name for result in results if result.commit}
+    if len(commits) > 1:
+        listed = ", ".join(f"{name} is of {commit[:12]}" for commit, name in commits.items())
+        raise InputError(f"these results are of different commits: {listed}. Run every shard on one commit.")
+
+
+def _shard_sets(results: Sequence[Results]) -> dict[tuple[Environment, int], list[Results]]:
+    sets = defaultdict(list)
+    for result in results:
+        if result.environment is not None:
+            sets[result.environment, result.shard[1]].append(result)
+    return sets
+
+
+def _gaps(shards: int, members: Sequence[Results]) -> Iterator[str]:
+    present = {member.shard[0] for member in members}
+    yield from (f"shard {number}/{shards} is missing" for number in range(1, shards + 1) if number not in present)
+    if len({member.dealing for member in members if member.finished}) > 1:
+        yield "the shards collected different files, and one may have fallen between them"
+
+
+def missing_shards(results: Sequence[Results]) -> list[str]:
+    sets = _shard_sets(results).items()
+    return sorted(f"{gap} for {environment}" for (environment, n), members in sets for gap in _gaps(n, members))
+
+
+def runs_of(results: Sequence[Results]) -> list[Run]:
+    records: dict[Environment, list[Record]] = defaultdict(list)
+    devices: dict[Environment, set[str]] = defaultdict(set)
+    whole: set[Environment] = set()
+    for (_, shards), members in _shard_sets(results).items():
+        for member in members:
+            for record in member.records:
+                records[record.environment].append(record)
+                devices[record.environment].update(member.devices)
+        whole_members = [member for member in members if member.whole]
+        if not any(_gaps(shards, whole_members)):
+            whole.update(record.environment for member in members for record in member.records)
+    return [Run(env, found, env in whole, tuple(sorted(devices[env]))) for env, found in records.items()]
+
+
+def digest_of(results: Sequence[Results]) -> Digest:
+    digest = Digest()
+    seen = set()
+    for result in sorted(results, key=lambda result: result.name):
+        digest.commits.update(filter(None, [result.commit]))
+        digest.faults += result.faults
+        digest.warnings += [] if result.finished else [f"{result.name} did not finish"]
+        for record in result.records:
+            if (record.environment, record.nodeid, record.observed) not in seen:
+                seen.add((record.environment, record.nodeid, record.observed))
+                digest.add(record)
+    digest.warnings += missing_shards(results)
+    return digest

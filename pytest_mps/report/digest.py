@@ -1,0 +1,106 @@
+"""What the Markdown and HTML reports say, apart from how they say it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pytest_mps.diagnose.causes import NEXT_STEPS
+from pytest_mps.manifest.entries import DEATHS
+from pytest_mps.manifest.environment import Environment
+from pytest_mps.records import Record
+
+TOTALS = ("pass", "fail", "crash", "timeout", "skip")
+
+
+class Group(NamedTuple):
+    # Text from a test's output, to be shown as text.
+    title: str
+    records: list[Record]
+
+    @property
+    def tests(self) -> int:
+        """One test may have gone wrong in several environments."""
+        return len({record.nodeid for record in self.records})
+
+    @property
+    def next_step(self) -> str:
+        return NEXT_STEPS.get(self.records[0].kind, NEXT_STEPS["other"])
+
+
+@dataclass
+class Digest:
+    totals: dict[Environment, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # Every record but the plain passes and skips, which are only counted.
+    records: list[Record] = field(default_factory=list)
+    faults: list[tuple[str, str, str]] = field(default_factory=list)
+    commits: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return "MPS test report"
+
+    def add(self, record: Record) -> None:
+        self.totals[record.environment][record.outcome] += 1
+        if record.verdict not in ("passed", "skipped") or record.retried:
+            self.records.append(record)
+
+    def environments(self) -> list[tuple[Environment, Counter[str]]]:
+        return sorted(self.totals.items(), key=lambda pair: pair[0].sort_key())
+
+    def _where(self, wanted: Callable[[Record], object]) -> list[Record]:
+        return sorted(filter(wanted, self.records), key=lambda record: (record.nodeid, record.environment))
+
+    def all(self) -> list[Record]:
+        return self._where(bool)
+
+    def changes(self) -> dict[str, list[Record]]:
+        """Where the run differs from the manifest that it started with."""
+        found = {
+            "New crashes and failures": self._where(lambda r: r.verdict == "failed" and not r.stale),
+            "Fixed": self._where(lambda r: r.stale and r.outcome == "pass"),
+            "Going wrong in another way": self._where(lambda r: r.stale and r.outcome != "pass"),
+            "Passed only on a retry": self._where(lambda r: r.retried and r.outcome == "pass"),
+        }
+        return {title: records for title, records in found.items() if records}
+
+    def crashes(self) -> list[Group]:
+        return _ranked(self._where(lambda r: r.outcome in DEATHS), _crash_cause)
+
+    def missing_operators(self) -> list[Group]:
+        return _ranked(self._where(_lacks_operator), lambda record: record.op)
+
+    def other_failures(self) -> list[Group]:
+        failures = self._where(lambda r: r.outcome == "fail" and not r.marked_xfail and not _lacks_operator(r))
+        return _ranked(failures, lambda record: record.kind or "other")
+
+
+def _lacks_operator(record: Record) -> bool:
+    return record.kind == "missing-op" and bool(record.op)
+
+
+def _crash_cause(record: Record) -> str:
+    """Metal's last line tells causes apart, once the paths and sizes that differ from test to test are gone."""
+    if record.outcome == "timeout":
+        return "timeout"
+    words = [record.ending or record.signal or "crash", "" if record.kind == "other" else record.kind]
+    if record.op:
+        words.append(f"in {record.op}")
+    elif record.kind not in ("", "other"):
+        words.append(telling_line(record.message))
+    return " ".join(filter(None, words))
+
+
+def _ranked(records: Iterable[Record], title: Callable[[Record], str]) -> list[Group]:
+    groups: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        groups[title(record)].append(record)
+    return sorted((Group(*pair) for pair in groups.items()), key=lambda group: (-group.tests, group.title))
+
+
+def telling_line(message: str) -> str:
+    lines = message.strip().splitlines() or [""]
+    line = next((line for line in lines if re.search(r"assert|error", line, re.IGNORECASE)), lines[-1])
+    return re.sub(r"\b(?:0x[0-9a-f]+|\d+)\b", "N", re.sub(r"(?<!\S)/\S*/", "", line))[:200]

@@ -1,0 +1,97 @@
+"""The report as the body of a GitHub issue."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pytest_mps.plaintext import inert
+from pytest_mps.records import Record
+from pytest_mps.report.digest import TOTALS, Digest, Group
+from pytest_mps.report.wording import count, what_happened
+
+# GitHub takes 65,536 characters in an issue or pull request, and 1 MiB in a step summary.
+MAX_BYTES = 60_000
+_CODE_CHARS = 300
+
+
+def code(text: str) -> str:
+    """Inside a code span GitHub reads no HTML, Markdown, mention or issue number."""
+    text = inert(text if len(text) <= _CODE_CHARS else text[:_CODE_CHARS] + "…")
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or text != text.strip() or not text else f"`{text}`"
+
+
+def render(digest: Digest) -> str:
+    """Shortens every list alike until the text fits."""
+    rows = 500
+    while len((text := "\n".join(_Page(digest, rows).lines()) + "\n").encode()) > MAX_BYTES and rows:
+        rows //= 2
+    return text
+
+
+class _Page:
+    def __init__(self, digest: Digest, rows: int) -> None:
+        self._digest = digest
+        self._rows = rows
+        self._shortened = False
+
+    def lines(self) -> Iterator[str]:
+        digest = self._digest
+        yield f"# {digest.title}"
+        if digest.commits:
+            yield from ("", f"Commit {', '.join(code(commit[:12]) for commit in sorted(digest.commits)[:5])}.")
+        if digest.warnings:
+            yield from ("", "**Incomplete:**", "", *self._list([code(text) for text in digest.warnings]))
+        yield from self._totals()
+        yield from self._changes()
+        yield from self._groups("Crashes and timeouts by cause", digest.crashes())
+        if operators := digest.missing_operators():
+            rows = [f"[ ] {code(group.title)} blocks {count(group.tests, 'test')}" for group in operators]
+            yield from ("", "## Missing operators", "", *self._list(rows, "operators"))
+        yield from self._groups("Other failures by kind", digest.other_failures())
+        if self._shortened:
+            yield from ("", "Lists were shortened to fit GitHub's size limit. The HTML report has everything.")
+
+    def _totals(self) -> Iterator[str]:
+        yield from ("", f"| Environment | {' | '.join(TOTALS)} |", "|---|" + "---:|" * len(TOTALS))
+        environments = self._digest.environments()
+        for environment, totals in environments[: self._rows]:
+            name = code(str(environment)).replace("|", "\\|")
+            yield f"| {name} | {' | '.join(f'{totals[outcome]:,}' for outcome in TOTALS)} |"
+        yield from self._left_out(len(environments), "environments")
+
+    def _changes(self) -> Iterator[str]:
+        yield from ("", "## What changed")
+        changes = self._digest.changes()
+        for title, records in changes.items():
+            rows = [f"{self._test(record)}: {code(_change(record))}" for record in records[: self._rows]]
+            yield from ("", f"### {title} ({len(records):,})", "", *self._list(rows, total=len(records)))
+        if faults := [code(nodeid) for nodeid, _, _ in self._digest.faults]:
+            yield from ("", f"### Faults in fixtures ({len(faults):,})", "", *self._list(faults))
+        if not changes and not faults:
+            yield from ("", "Nothing: every outcome is as the manifest expects.")
+
+    def _groups(self, heading: str, groups: Sequence[Group]) -> Iterator[str]:
+        if groups:
+            yield from ("", f"## {heading}")
+        for group in groups[: self._rows]:
+            rows = [self._test(record) for record in group.records[: self._rows]]
+            yield from ("", f"### {code(group.title)}: {count(group.tests, 'test')}", "", group.next_step, "")
+            yield from self._list(rows, total=len(group.records))
+        yield from self._left_out(len(groups), "causes")
+
+    def _test(self, record: Record) -> str:
+        where = f" on {code(str(record.environment))}" if len(self._digest.totals) > 1 else ""
+        return code(record.nodeid) + where
+
+    def _list(self, rows: Sequence[str], noun: str = "lines", total: int | None = None) -> Iterator[str]:
+        yield from (f"- {row}" for row in rows[: self._rows])
+        yield from self._left_out(len(rows), noun) if total is None else self._left_out(total, "tests")
+
+    def _left_out(self, total: int, noun: str) -> Iterator[str]:
+        if total > self._rows:
+            self._shortened = True
+            yield from ("", f"Left out: {total - self._rows:,} more {noun}.")
+
+
+def _change(record: Record) -> str:
+    return what_happened(record) + (f", was {record.expected}" if record.stale else "")

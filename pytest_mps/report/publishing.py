@@ -1,0 +1,50 @@
+"""Writing reports where they are wanted."""
+
+import os
+from pathlib import Path
+
+from pytest_mps import files
+from pytest_mps.errors import InputError
+from pytest_mps.report.digest import Digest
+
+_MARKDOWN, _HTML = (".md", ".markdown"), (".html", ".htm")
+_STEP_SUMMARY_BYTES = 2**20
+
+
+def is_markdown(path: Path) -> bool:
+    return path.suffix.lower() in _MARKDOWN
+
+
+def require_known_format(path: Path) -> None:
+    if path.suffix.lower() not in _MARKDOWN + _HTML:
+        raise InputError(f"{path}: a report's name gives its format. End it in .md or .html.")
+
+
+def write_report(digest: Digest, path: Path) -> None:
+    from pytest_mps.report import html, markdown
+
+    files.require_writable(path, "the report")
+    try:
+        files.replace_text(path.resolve(), markdown.render(digest) if is_markdown(path) else html.render(digest))
+    except OSError as error:
+        raise files.unwritable(path, "the report", error) from None
+
+
+def step_summary_path() -> Path | None:
+    name = os.environ.get("GITHUB_STEP_SUMMARY")
+    return Path(name) if name else None
+
+
+def append_step_summary(digest: Digest) -> None:
+    from pytest_mps.report import markdown
+
+    if (path := step_summary_path()) is None:
+        return
+    text = f"\n{markdown.render(digest)}".encode()
+    try:
+        with path.open("ab") as file:
+            # Past its limit GitHub would drop the whole summary, other tools' parts included.
+            fits = file.tell() + len(text) < _STEP_SUMMARY_BYTES - 1000
+            file.write(text if fits else b"\nThe pytest-mps report was left out: this summary is full.\n")
+    except OSError as error:
+        raise files.unwritable(path, "the step summary", error) from None
