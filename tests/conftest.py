@@ -1,5 +1,11 @@
+import platform
+
+import hypothesis
 import pytest
 from harness import MODES, ROOT, Suite
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture
@@ -21,8 +27,16 @@ def start(request):
 
 
 @pytest.fixture
-def mac(suite):
+def fake_mps(suite):
     """A suite whose `torch` is a fake with a usable `mps` device."""
     suite.write("torch.py", (ROOT / "tests/fake_torch.py").read_text())
     suite.write("torch-0.dist-info/METADATA", "Name: torch\nVersion: 2.13.0\n")
     return suite
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    if platform.system() == "Darwin":
+        for item in items:
+            if "fake_mps" in item.fixturenames:
+                item.add_marker(pytest.mark.skip(reason="the fake mps device stands for a machine that is no Mac"))

@@ -28,15 +28,15 @@ def test_an_inactive_run_is_untouched(suite, args):
     assert [line for line in ours.out.splitlines()[:-1] if "plugins:" not in line] == plain.out.splitlines()[:-1]
 
 
-def test_what_switches_us_on_and_off(mac):
-    mac.tests("def test_it(): pass")
-    assert active(mac.pytest("--mps-retries=0"))
-    assert active(mac.pytest("-o", "mps_isolate=shared"))
-    assert active(mac.pytest("-o", "mps_device=mps"))
-    assert not active(mac.pytest("-o", "mps_timeout=5"))
-    off = mac.pytest("-p", "no:mps", "--device=mps", PYTEST_ADDOPTS="", PYTEST_DISABLE_PLUGIN_AUTOLOAD="")
+def test_what_switches_us_on_and_off(fake_mps):
+    fake_mps.tests("def test_it(): pass")
+    assert active(fake_mps.pytest("--mps-retries=0"))
+    assert active(fake_mps.pytest("-o", "mps_isolate=shared"))
+    assert active(fake_mps.pytest("-o", "mps_device=mps"))
+    assert not active(fake_mps.pytest("-o", "mps_timeout=5"))
+    off = fake_mps.pytest("-p", "no:mps", "--device=mps", PYTEST_ADDOPTS="", PYTEST_DISABLE_PLUGIN_AUTOLOAD="")
     assert "unrecognized arguments: --device=mps" in off.out
-    assert "--mps-isolate" in mac.pytest("--device=mps", "--help").out
+    assert "--mps-isolate" in fake_mps.pytest("--device=mps", "--help").out
 
 
 @needs_torch
@@ -67,22 +67,22 @@ def test_real_torch_without_mps_is_refused(suite):
         ["-o", "mps_device=cpu,mps", "-o", "mps_dtype=float32,float64"],
     ],
 )
-def test_ids_values_and_lacking_dtypes(mac, mode, args):
-    mac.tests(USES_BOTH)
-    result = mac.run(*mode, *args, "-rs")
+def test_ids_values_and_lacking_dtypes(fake_mps, mode, args):
+    fake_mps.tests(USES_BOTH)
+    result = fake_mps.run(*mode, *args, "-rs")
     assert result.outcomes == {
         "test_x[cpu-float32]": "pass",
         "test_x[cpu-float64]": "pass",
         "test_x[mps-float32]": "pass",
         "test_x[mps-float64]": "skip",
     }, result
-    assert sorted(mac.notes) == ["cpu torch.float32", "cpu torch.float64", "mps:0 torch.float32"]
+    assert sorted(fake_mps.notes) == ["cpu torch.float32", "cpu torch.float64", "mps:0 torch.float32"]
     assert "MPS does not support float64" in result.out
     assert NOTICE not in result.out
 
 
-def test_through_other_fixtures_and_beside_marks(mac):
-    mac.tests("""
+def test_through_other_fixtures_and_beside_marks(fake_mps):
+    fake_mps.tests("""
         @pytest.fixture(scope="module")
         def model(device):
             faults.note(device)
@@ -102,7 +102,7 @@ def test_through_other_fixtures_and_beside_marks(mac):
         @pytest.mark.parametrize("where", ["cpu", "mps:0"])
         def test_skipped_by_value(where): assert where == "cpu"
     """)
-    result = mac.run("--device=mps", "--strict-markers")
+    result = fake_mps.run("--device=mps", "--strict-markers")
     assert list(result.outcomes.items()) == [
         ("test_a[mps-float32-1]", "pass"),
         ("test_plain", "pass"),
@@ -115,7 +115,7 @@ def test_through_other_fixtures_and_beside_marks(mac):
         ("test_skipped_by_value[cpu]", "pass"),
         ("test_skipped_by_value[mps:0]", "skip"),
     ], result
-    assert mac.notes == ["mps:0"]
+    assert fake_mps.notes == ["mps:0"]
 
 
 @pytest.mark.parametrize(
@@ -135,38 +135,38 @@ def test_through_other_fixtures_and_beside_marks(mac):
         (["--mps-update", "--mps-manifest=/dev/null/list.txt"], "cannot write the manifest"),
     ],
 )
-def test_bad_options(mac, args, words):
-    mac.tests(USES_BOTH)
-    mac.pytest(*args).refused(words)
-    assert not mac.notes
+def test_bad_options(fake_mps, args, words):
+    fake_mps.tests(USES_BOTH)
+    fake_mps.pytest(*args).refused(words)
+    assert not fake_mps.notes
 
 
 @pytest.mark.skipif(pytest.version_tuple[0] < 9, reason="pytest 9 added typed TOML")
-def test_typed_toml_values(mac):
-    (mac.folder / "pytest.ini").unlink()
-    mac.write("pyproject.toml", '[tool.pytest]\nmps_device = ["mps"]\nmps_timeout = 0.3\nmps_strict = false\n')
-    mac.tests("def test_it(device): faults.hang()")
-    assert mac.run().records["test_it[mps]"]["ending"] == "no result after 0.3 s"
+def test_typed_toml_values(fake_mps):
+    (fake_mps.folder / "pytest.ini").unlink()
+    fake_mps.write("pyproject.toml", '[tool.pytest]\nmps_device = ["mps"]\nmps_timeout = 0.3\nmps_strict = false\n')
+    fake_mps.tests("def test_it(device): faults.hang()")
+    assert fake_mps.run().records["test_it[mps]"]["ending"] == "no result after 0.3 s"
 
 
 @pytest.mark.parametrize(
     ("state", "cause"), [("absent", "is_available() is False"), ("garbage", "gave 0"), ("aborts", "SIGABRT")]
 )
-def test_an_unusable_device_stops_the_run_but_all_leaves_it_out(mac, mode, state, cause):
-    mac.tests(USES_BOTH)
-    mac.run(*mode, "--device=cpu,mps", FAKE_MPS=state).refused("'mps' is not usable", cause)
-    assert not mac.notes
-    assert list(mac.run(*mode, "--device=all", FAKE_MPS=state).outcomes) == ["test_x[cpu-float32]"]
+def test_an_unusable_device_stops_the_run_but_all_leaves_it_out(fake_mps, mode, state, cause):
+    fake_mps.tests(USES_BOTH)
+    fake_mps.run(*mode, "--device=cpu,mps", FAKE_MPS=state).refused("'mps' is not usable", cause)
+    assert not fake_mps.notes
+    assert list(fake_mps.run(*mode, "--device=all", FAKE_MPS=state).outcomes) == ["test_x[cpu-float32]"]
 
 
-def test_a_conftest_may_set_what_the_device_needs(mac):
-    mac.write("conftest.py", "import os\nos.environ['FAKE_MPS'] = 'fine'")
-    mac.tests(USES_BOTH)
-    assert mac.run("--device=mps", FAKE_MPS="absent").counts == {"passed": 1}
+def test_a_conftest_may_set_what_the_device_needs(fake_mps):
+    fake_mps.write("conftest.py", "import os\nos.environ['FAKE_MPS'] = 'fine'")
+    fake_mps.tests(USES_BOTH)
+    assert fake_mps.run("--device=mps", FAKE_MPS="absent").counts == {"passed": 1}
 
 
-def test_a_late_error_lands_on_the_phase_that_queued_it(mac, start):
-    mac.tests("""
+def test_a_late_error_lands_on_the_phase_that_queued_it(fake_mps, start):
+    fake_mps.tests("""
         import torch
         def queue(): torch.mps.queued_error = IndexError("late")
         @pytest.fixture
@@ -181,7 +181,7 @@ def test_a_late_error_lands_on_the_phase_that_queued_it(mac, start):
         def test_fails_too(): queue(); assert False
         def test_innocent(): pass
     """)
-    records = mac.run("--device=mps", start).records.values()
+    records = fake_mps.run("--device=mps", start).records.values()
     assert [(record.get("exception"), record["phase"]) for record in records] == [
         ("IndexError", "setup"),
         ("IndexError", "call"),
@@ -191,25 +191,25 @@ def test_a_late_error_lands_on_the_phase_that_queued_it(mac, start):
     ]
 
 
-def test_default_device(mac, start):
-    mac.tests("""
+def test_default_device(fake_mps, start):
+    fake_mps.tests("""
         import torch, unittest
         class TestIt(unittest.TestCase):
             def test_it(self): assert torch.default_device == "mps:0"
     """)
-    assert NOTICE in mac.run("--device=mps", start).out
-    result = mac.run("--device=mps", "--mps-default-device", start)
+    assert NOTICE in fake_mps.run("--device=mps", start).out
+    result = fake_mps.run("--device=mps", "--mps-default-device", start)
     assert result.code == 0
     assert NOTICE not in result.out
 
 
 @pytest.mark.parametrize("loader", ["conftest", "plugin"])
 @pytest.mark.parametrize(("option", "before", "after"), [("on", "0", "1"), ("off", "1", "0")])
-def test_fallback_is_set_before_torch_loads(mac, mode, loader, option, before, after):
-    mac.write(f"{loader}.py", "import torch")
-    mac.tests(f"import torch\ndef test_it(): assert torch.FALLBACK_AT_LOAD == {after!r}")
+def test_fallback_is_set_before_torch_loads(fake_mps, mode, loader, option, before, after):
+    fake_mps.write(f"{loader}.py", "import torch")
+    fake_mps.tests(f"import torch\ndef test_it(): assert torch.FALLBACK_AT_LOAD == {after!r}")
     args = ["-p", "plugin"] if loader == "plugin" else []
-    result = mac.run(*mode, *args, f"--mps-fallback={option}", PYTORCH_ENABLE_MPS_FALLBACK=before)
+    result = fake_mps.run(*mode, *args, f"--mps-fallback={option}", PYTORCH_ENABLE_MPS_FALLBACK=before)
     assert result.code == 0, result
     assert result.lines[0]["environment"]["fallback"] == option
 
@@ -276,29 +276,29 @@ def own_option(suite, form, folder):
 
 @pytest.mark.parametrize("folder", [".", "tests", "pkg/tests"])
 @pytest.mark.parametrize("form", OWN_OPTIONS)
-def test_a_suites_own_option_stands(mac, start, form, folder):
-    name = own_option(mac, form, folder)
-    result = mac.run("--device", "mps", start)
+def test_a_suites_own_option_stands(fake_mps, start, form, folder):
+    name = own_option(fake_mps, form, folder)
+    result = fake_mps.run("--device", "mps", start)
     assert result.outcomes == {name: "crash"}, result
     assert result.lines[0]["environment"]["device"] == "mps"
 
 
-def test_a_late_conftest_gets_the_value_under_xdist(mac):
-    own_option(mac, "typed", "pkg/tests")
-    assert mac.run("--device=mps", "-p", "xdist", "-n", "2").outcomes == {"test_it": "crash"}
+def test_a_late_conftest_gets_the_value_under_xdist(fake_mps):
+    own_option(fake_mps, "typed", "pkg/tests")
+    assert fake_mps.run("--device=mps", "-p", "xdist", "-n", "2").outcomes == {"test_it": "crash"}
 
 
-def test_a_default_from_the_environment_switches_us_on(mac):
-    own_option(mac, "other-names", ".")
-    mac.tests("faults.abort()", "test_import.py")
-    result = mac.pytest(SUITE_DEVICE="mps")
+def test_a_default_from_the_environment_switches_us_on(fake_mps):
+    own_option(fake_mps, "other-names", ".")
+    fake_mps.tests("faults.abort()", "test_import.py")
+    result = fake_mps.pytest(SUITE_DEVICE="mps")
     assert result.counts == {"failed": 1, "error": 1}
     assert "test_it[mps]  crash in call" in result.out
 
 
-def test_our_spelling_leaves_the_suites_option_alone(mac):
-    own_option(mac, "other-names", ".")
-    result = mac.run("--mps-device=mps")
+def test_our_spelling_leaves_the_suites_option_alone(fake_mps):
+    own_option(fake_mps, "other-names", ".")
+    result = fake_mps.run("--mps-device=mps")
     assert result.outcomes == {"test_it[cpu]": "fail"}
     assert result.records["test_it[cpu]"]["environment"]["device"] == "cpu"
     assert NOTICE in result.out
@@ -319,8 +319,8 @@ def test_a_value_that_is_no_torch_device_leaves_us_inactive(suite, options, valu
     assert not active(result)
 
 
-def test_a_tests_device_comes_from_its_parameter_values(mac):
-    mac.tests("""
+def test_a_tests_device_comes_from_its_parameter_values(fake_mps):
+    fake_mps.tests("""
         import torch
         @pytest.fixture(params=[torch.device("cpu"), torch.device("mps:0")])
         def device(request): return request.param
@@ -329,24 +329,26 @@ def test_a_tests_device_comes_from_its_parameter_values(mac):
         def test_strings(where, kind): assert where == "cpu"
         def test_global(): assert False
     """)
-    mac.known(
+    fake_mps.known(
         "test_it.py::test_fixture fail\ntest_it.py::test_strings fail if dtype=half\ntest_it.py::test_global fail"
     )
-    result = mac.run("--device=mps")
+    result = fake_mps.run("--device=mps")
     assert result.counts == {"passed": 2, "xfailed": 3}, result
     assert [record["expected"] for record in result.records.values()] == ["pass", "fail", "pass", "fail", "fail"]
     assert NOTICE in result.out
 
 
-def test_testpaths_hold_when_the_value_follows_a_space(mac):
-    mac.write("pytest.ini", "[pytest]\ntestpaths = pkg/tests")
-    mac.write("pkg/tests/conftest.py", "def pytest_addoption(parser): parser.addoption('--slow', action='store_true')")
-    mac.tests(USES_BOTH, "pkg/tests/test_it.py")
-    assert mac.pytest("--device", "mps", "--slow").counts == {"passed": 1}
+def test_testpaths_hold_when_the_value_follows_a_space(fake_mps):
+    fake_mps.write("pytest.ini", "[pytest]\ntestpaths = pkg/tests")
+    fake_mps.write(
+        "pkg/tests/conftest.py", "def pytest_addoption(parser): parser.addoption('--slow', action='store_true')"
+    )
+    fake_mps.tests(USES_BOTH, "pkg/tests/test_it.py")
+    assert fake_mps.pytest("--device", "mps", "--slow").counts == {"passed": 1}
 
 
-def test_doctor(mac):
-    result = mac.cli("doctor")
+def test_doctor(fake_mps):
+    result = fake_mps.cli("doctor")
     assert result.code == 0
     for words in ("pytest-mps 0.", "torch 2.13.0", "device mps: usable (Fake GPU)", "cuda: not usable", "start method"):
         assert words in result.out

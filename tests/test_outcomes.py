@@ -124,15 +124,15 @@ def test_wide_stale_and_unmatched_entries(suite):
     assert "test_gone" not in partial.out
 
 
-def test_another_environment_borrows_and_says_so(mac):
-    mac.tests("def test_fixed(): pass\ndef test_bad(): assert False")
-    mac.known("""
+def test_another_environment_borrows_and_says_so(fake_mps):
+    fake_mps.tests("def test_fixed(): pass\ndef test_bad(): assert False")
+    fake_mps.known("""
         @env device=mps gpu=physical torch=2.9 fallback=off
         @env device=mps gpu=physical torch=2.12 fallback=off
         test_it.py::test_fixed fail
         test_it.py::test_bad fail if torch=2.12
     """)
-    result = mac.run("--device=mps")
+    result = fake_mps.run("--device=mps")
     assert (result.code, result.counts) == (0, {"xpassed": 1, "xfailed": 1})
     assert "borrows 'device=mps gpu=physical torch=2.12 fallback=off'" in result.out
 

@@ -22,4 +22,4 @@ def brightness(image):
 def first_pixel(image):
     """Reads the tensor's memory directly, and forgets that an empty tensor has none: a real segfault."""
     pixels = image.float().cpu().contiguous()
-    return ctypes.c_float.from_buffer_copy(ctypes.string_at(pixels.data_ptr(), 4)).value
+    return ctypes.c_float.from_address(pixels.data_ptr()).value

@@ -133,7 +133,7 @@ RULES = (
         "unsupported-argument",
         (
             _together(_MPS, _UNSUPPORTED),
-            _together(r"Error\b.{0,80}\bMPS", r"\b(?:must|cannot|can't|should)\b"),
+            _together(r"Error\b.{0,80}\bMPS\b", r"\b(?:must|cannot|can't|should)\b"),
         ),
     ),
     Rule(

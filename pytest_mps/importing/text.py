@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pytest_mps.importing.found import Harvest, Sighting, outcome_of
 from pytest_mps.importing.nodeids import find_ids, id_from_stack
+from pytest_mps.manifest.matching import function_id
 from pytest_mps.manifest.text import MAX_LINE_CHARS
 from pytest_mps.plaintext import without_colour
 
@@ -43,7 +44,7 @@ def read_text(text: str, root: Path, harvest: Harvest, bare_outcome: str | None 
         reader.read(line)
         if _FATAL.search(line):
             reader.died(line, lines[number + 1 : number + _STACK_LINES])
-    reader.settle()
+    reader.finish()
 
 
 def _named_outcome(prose: str) -> str | None:
@@ -62,6 +63,7 @@ class _Reader:
         # The last id that had no status, and what has been printed since: a log's test that is still running.
         self._open = ""
         self._since: list[str] = []
+        self._from_stacks: list[Sighting] = []
 
     def read(self, line: str) -> None:
         if _BANNER.match(line):
@@ -136,10 +138,7 @@ class _Reader:
         if self._open:
             self._harvest.take(Sighting(self._open, "crash", True, message))
         elif nodeid := id_from_stack(stack, self._progress_file, self._root):
-            # The stack does not show parameters, so the entry covers the whole function.
-            covered = any(taken.partition("[")[0] == nodeid for taken in self._harvest.taken)
-            if not covered:
-                self._harvest.take(Sighting(nodeid, "crash", nodeid.endswith(">"), message))
+            self._from_stacks.append(Sighting(nodeid, "crash", nodeid.endswith(">"), message))
         elif "::" not in line:
             self._harvest.leave(line[:120], "crashes that name no test (run pytest with -v)")
         self._open, self._since = "", []
@@ -148,3 +147,11 @@ class _Reader:
         if self._open:
             self._harvest.leave(self._open, "no outcome in the log")
         self._open = ""
+
+    def finish(self) -> None:
+        """A stack shows no parameters, so its entry covers the whole function, unless the log named the test too."""
+        self.settle()
+        named = {function_id(nodeid) for nodeid, seen in self._harvest.taken.items() if seen.outcome == "crash"}
+        for sighting in self._from_stacks:
+            if sighting.nodeid not in named:
+                self._harvest.take(sighting)

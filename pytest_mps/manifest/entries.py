@@ -1,6 +1,8 @@
 """The manifest as values."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,6 +14,18 @@ DEATHS = ("crash", "timeout")
 INSTRUCTIONS = ("skip", "isolate")
 AUTO = "auto:"
 IMPORT = "<import>"
+
+
+@contextlib.contextmanager
+def in_bulk() -> Iterator[None]:
+    """Entries form no cycles, and collecting while many are made takes more than linear time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def outcome_name(outcome: str) -> str:

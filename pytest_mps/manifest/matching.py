@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_mps.manifest.entries import Entry, Manifest
+from pytest_mps.manifest.entries import Entry, Manifest, in_bulk
 from pytest_mps.manifest.environment import CONDITION_KEYS, Environment, line_naming, nearest
 
 
@@ -57,6 +57,7 @@ def narrowest_first(entries: Iterable[Entry]) -> list[Entry]:
 class Index:
     """Finds the entries that cover an id in a time that does not grow with their number."""
 
+    @in_bulk()
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._targets: dict[str, list[Entry]] = {}
         self._prefixes: dict[str, list[Entry]] = {}

@@ -75,7 +75,7 @@ def _parse_outcome(word: str) -> str:
     name, colon, exception = (part.strip() for part in word.partition(":"))
     if name.lower() not in OUTCOMES + INSTRUCTIONS:
         hint = choices_hint(name, OUTCOMES + INSTRUCTIONS)
-        if len(name.split()) > 1:
+        if len(word.split()) > 1:
             hint = f"Put an id with spaces in double quotes, and a note after '#'. {_SHAPE}"
         raise InputError(f"unknown outcome {word[:80]!r}. {hint}")
     if not colon:

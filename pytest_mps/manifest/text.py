@@ -3,7 +3,7 @@
 import re
 
 from pytest_mps.errors import InputError, choices_hint
-from pytest_mps.manifest.entries import Entry, Manifest
+from pytest_mps.manifest.entries import Entry, Manifest, in_bulk
 from pytest_mps.manifest.environment import Environment
 from pytest_mps.manifest.syntax import format_entry, parse_entry, parse_environment
 
@@ -12,6 +12,7 @@ MAX_LINE_CHARS = 100_000
 _CONFLICT_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})(\s|$)")
 
 
+@in_bulk()
 def parse(text: str, source: str = "manifest") -> Manifest:
     reader = _Reader()
     for number, line in enumerate(text.split("\n"), 1):

@@ -1,0 +1,97 @@
+name: pytest-mps
+description: Run a PyTorch suite on Apple Silicon and keep its list of known failures current.
+
+inputs:
+  mode:
+    description: >-
+      "check" is a strict run that offers a manifest patch when it fails. "shard" runs one share of the suite and
+      uploads its results. "merge" joins the shards into a pull request and a tracking issue.
+    default: check
+  pytest-args:
+    description: Arguments for pytest, quoted as in a shell.
+    default: --device=mps
+  manifest:
+    description: The manifest's path from the repository's root.
+    default: mps-known-failures.txt
+  shard:
+    description: For "shard", which share to run, as I/N.
+    default: 1/1
+  name:
+    description: Tells this job's artifact from those of the other jobs in a matrix.
+    default: default
+  token:
+    description: For "merge", a token that may write pull requests and issues.
+    default: ${{ github.token }}
+
+runs:
+  using: composite
+  # Inputs reach the scripts as variables, so that none is ever read as shell code by accident.
+  steps:
+    - name: Install pytest-mps
+      shell: bash
+      env:
+        MODE: ${{ inputs.mode }}
+      run: |
+        case "$MODE" in
+          check | shard | merge) ;;
+          *) echo "mode must be check, shard or merge" >&2; exit 1 ;;
+        esac
+        python -c 'import pytest_mps' 2>/dev/null || python -m pip install "$GITHUB_ACTION_PATH"
+        # A self-hosted runner may have another step's files here.
+        rm -rf "$RUNNER_TEMP/pytest-mps"
+        mkdir "$RUNNER_TEMP/pytest-mps"
+
+    - name: Run the suite
+      if: inputs.mode == 'check'
+      shell: bash
+      env:
+        MANIFEST: ${{ inputs.manifest }}
+        PYTEST_ARGS: ${{ inputs.pytest-args }}
+      run: bash "$GITHUB_ACTION_PATH/action/check.sh"
+
+    - name: Upload the patch and the report
+      if: failure() && inputs.mode == 'check'
+      uses: actions/upload-artifact@v4
+      with:
+        name: mps-check-${{ inputs.name }}
+        path: ${{ runner.temp }}/pytest-mps
+
+    - name: Run one shard
+      if: inputs.mode == 'shard'
+      shell: bash
+      env:
+        MANIFEST: ${{ inputs.manifest }}
+        PYTEST_ARGS: ${{ inputs.pytest-args }}
+        SHARD: ${{ inputs.shard }}
+      run: bash "$GITHUB_ACTION_PATH/action/shard.sh"
+
+    - name: Upload the shard's results
+      if: always() && inputs.mode == 'shard'
+      uses: actions/upload-artifact@v4
+      with:
+        name: mps-shard-${{ inputs.name }}
+        path: ${{ runner.temp }}/pytest-mps
+        overwrite: true
+
+    - name: Download every shard's results
+      if: inputs.mode == 'merge'
+      uses: actions/download-artifact@v4
+      with:
+        pattern: mps-shard-*
+        path: ${{ runner.temp }}/pytest-mps/shards
+
+    - name: Merge, then refresh the pull request and the issue
+      if: inputs.mode == 'merge'
+      shell: bash
+      env:
+        GH_TOKEN: ${{ inputs.token }}
+        MANIFEST: ${{ inputs.manifest }}
+      run: bash "$GITHUB_ACTION_PATH/action/merge.sh"
+
+    - name: Upload the report
+      if: always() && inputs.mode == 'merge'
+      uses: actions/upload-artifact@v4
+      with:
+        name: mps-report
+        path: ${{ runner.temp }}/pytest-mps/report.html
+        overwrite: true

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# A strict run. If it fails, offer the manifest patch that would make it green, for a contributor with no Mac.
+set -euo pipefail
+out="$RUNNER_TEMP/pytest-mps"
+eval "set -- $PYTEST_ARGS"
+
+status=0
+python -m pytest "$@" --mps-manifest="$MANIFEST" --mps-confirm \
+    --mps-results="$out/results.jsonl" --mps-report="$out/report.html" || status=$?
+[ "$status" -eq 1 ] || exit "$status"
+
+verdict="This patch makes the run green."
+python -m pytest_mps merge --manifest "$MANIFEST" "$out/results.jsonl" ||
+    verdict="This patch records what it can. The log says what else keeps the run red."
+[ -f "$MANIFEST" ] || exit 1
+# A renamed test leaves its old entry behind.
+python -m pytest_mps prune --manifest "$MANIFEST" -- "$@" || echo "Nothing was pruned."
+git add --intent-to-add -- "$MANIFEST"
+git diff --no-color -- "$MANIFEST" >"$out/manifest.patch"
+
+if [ -s "$out/manifest.patch" ]; then
+    {
+        echo
+        echo "## Manifest patch"
+        echo
+        echo "$verdict If these outcomes are what you intend, apply it with \`git apply manifest.patch\`."
+        echo "It is whole in this run's \`mps-check\` artifact; below are its first 300 lines."
+        echo
+        # An indented block, unlike a fenced one, cannot be ended by anything in a test id.
+        sed -n '1,300s/^/    /p' "$out/manifest.patch" | cut -c 1-1000
+    } >>"$GITHUB_STEP_SUMMARY"
+fi
+exit 1

@@ -1,0 +1,91 @@
+# Copy to .github/workflows/mps.yml, replace OWNER, and adapt the two "Install" steps to your project.
+# For a self-hosted Mac, set the repository variable MPS_RUNNER to its label.
+name: MPS
+
+on:
+  pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: mps-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+env:
+  PYTEST_ARGS: --device=mps
+  # From 2.15 torch sees no MPS device on a hosted runner's virtual GPU. A self-hosted Mac needs no such pin.
+  TORCH: torch<2.15
+
+jobs:
+  check:
+    if: github.event_name == 'pull_request'
+    # Of the hosted images only macos-15 runs MPS reliably. A fork's code never goes to your own Mac.
+    runs-on: ${{ github.event.pull_request.head.repo.full_name == github.repository && vars.MPS_RUNNER || 'macos-15' }}
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        if: runner.environment == 'github-hosted'
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install "$TORCH" --editable .
+      - uses: OWNER/pytest-mps@main
+        with:
+          mode: check
+          pytest-args: ${{ env.PYTEST_ARGS }}
+
+  shard:
+    if: github.event_name != 'pull_request'
+    runs-on: ${{ vars.MPS_RUNNER || 'macos-15' }}
+    timeout-minutes: 240
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        if: runner.environment == 'github-hosted'
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install "$TORCH" --editable .
+      - uses: OWNER/pytest-mps@main
+        with:
+          mode: shard
+          shard: ${{ matrix.shard }}/3
+          name: ${{ matrix.shard }}
+          pytest-args: ${{ env.PYTEST_ARGS }}
+
+  merge:
+    needs: shard
+    if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: write
+      issues: write
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - uses: OWNER/pytest-mps@main
+        with:
+          mode: merge

@@ -1,0 +1,164 @@
+"""`pytest-mps import`"""
+
+import pytest
+from harness import ROOT
+from test_manifest_text import SAVED_AS
+
+from pytest_mps.cli import main
+from pytest_mps.manifest import store
+
+SHARED_ISSUE = ROOT.parent / "shared/cases/crash-issue.md"
+ISSUE = """\
+# Apple Silicon
+
+Run with `pytest --device=mps tests/test_a.py::test_command`. These abort:
+
+- [ ] tests/test_a.py::TestA::test_box
+- [x] tests/test_a.py::test_ticked
+- ~~tests/test_a.py::test_struck~~
+1. `tests/test_a.py::test_quoted[a b-[1]]`, and **tests/test\\_a.py::test\\_bold**.
+| tests/test_a.py::test_table[x] | hangs |
+- [ ] aten::linalg_qr.out
+
+```
+tests/test_b.py::test_fatal[mps] Fatal Python error: Segmentation fault
+```
+These only fail:
+> tests/test_c.py::TestC
+> tests/test_c.py::test_typed - TypeError: no float64
+
+## Fixed since
+* tests/test_c.py::test_fixed
+"""
+FROM_ISSUE = {
+    "tests/test_a.py::TestA::test_box": "crash",
+    "tests/test_a.py::test_quoted[a b-[1]]": "crash",
+    "tests/test_a.py::test_bold": "crash",
+    "tests/test_a.py::test_table[x]": "timeout",
+    "tests/test_b.py::test_fatal[mps]": "crash",
+    "tests/test_c.py::TestC": "fail",
+    "tests/test_c.py::test_typed": "fail:TypeError",
+}
+
+
+@pytest.fixture
+def imported(suite):
+    def run(content, *args):
+        suite.manifest.unlink(missing_ok=True)
+        file = suite.folder / "input"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        assert main(["import", "--manifest", str(suite.manifest), *args, str(file)]) == 0
+        return {entry.target: "|".join(entry.outcomes) for entry in store.load(suite.manifest).entries}
+
+    return run
+
+
+@pytest.mark.parametrize("save", [str.encode, *SAVED_AS.values()], ids=["plain", *SAVED_AS])
+def test_a_pasted_issue(imported, capsys, save):
+    assert imported(save(ISSUE)) == FROM_ISSUE
+    said = capsys.readouterr().out
+    assert "Took 7 entries" in said
+    for left in ("test_command", "test_ticked", "test_struck", "aten::linalg_qr.out", "test_fixed"):
+        assert left in said.partition("Left")[2]
+
+
+@pytest.mark.skipif(not SHARED_ISSUE.exists(), reason="needs ../shared")
+@pytest.mark.parametrize("save", [*SAVED_AS.values(), lambda s: s.replace(" ", "\t", 200).encode()])
+def test_kornias_tracking_issue(imported, save):
+    issue = SHARED_ISSUE.read_text()
+    clean = imported(issue)
+    assert list(clean.values()) == ["crash"] * 11
+    assert all(nodeid in issue for nodeid in clean)
+    assert imported(save(issue)) == clean
+
+
+def test_lists(imported, suite):
+    assert imported("a.py::t\n.\\tests\\b.py::T\n", "--as", "FAIL") == {"a.py::t": "fail", "tests/b.py::T": "fail"}
+    assert imported("# Type, tab, id\nKeyError\ta.py::t[x y]\n", "--if", "torch<2.14") == {
+        "a.py::t[x y]": "fail:KeyError"
+    }
+    assert "if torch<2.14" in suite.entries[0]
+
+
+def test_a_typed_function_covers_its_parameters_and_a_second_import_adds_nothing(suite):
+    suite.tests("@pytest.mark.parametrize('n', [1, 2])\ndef test_it(n): faults.abort()")
+    suite.write("issue.md", "- test_it.py::test_it")
+    assert "Took 1 entry" in suite.cli("import", "issue.md").out
+    assert "Left 1 (already listed)" in suite.cli("import", "issue.md").out
+    assert suite.run().counts == {"xfailed": 2}
+
+
+FAILING = """
+    import warnings
+    def test_good(): warnings.warn("noise")
+    @pytest.mark.parametrize("word", ["a - b", "c]"])
+    def test_typed(word): raise KeyError(word)
+    @pytest.mark.xfail
+    def test_expected(): assert False
+    class TestIt:
+        def test_assert(self): print("tests/x.py::test_printed"); assert 1 == 2
+        @pytest.mark.parametrize("n", [1])
+        def test_last(self, n): os.environ.get("DIE") and faults.abort()
+"""
+FAILED = {
+    "tests/test_it.py::test_typed[a - b]": "fail:KeyError",
+    "tests/test_it.py::test_typed[c]]": "fail:KeyError",
+    "tests/test_it.py::TestIt::test_assert": "fail:AssertionError",
+}
+STAMPS = ["", "2026-12-01T03:04:05.1234567Z ", "job\tRun tests\t2026-12-01T03:04:05.1234567Z ", "[03:04:05] "]
+
+
+@pytest.mark.parametrize("args", [["-q"], ["-v", "--color=yes", "-rA", "--durations=0"], ["-v", "-p", "xdist", "-n2"]])
+def test_real_logs(imported, suite, args):
+    suite.tests(FAILING, "tests/test_it.py")
+    log = suite.pytest(*args).out
+    for stamp in STAMPS:
+        assert imported("".join(stamp + line for line in log.splitlines(keepends=True))) == FAILED
+
+
+@pytest.mark.parametrize(
+    ("args", "suffix"),
+    [
+        (["-v"], "[1]"),
+        (["-v", "-s"], "[1]"),
+        ([], ""),
+        (["-q"], ""),
+        (["-p", "xdist", "-n1"], "[1]"),
+        (["--mps-isolate=shared"], "[1]"),
+    ],
+)
+def test_logs_with_a_crash(imported, suite, args, suffix):
+    suite.tests(FAILING, "tests/test_it.py")
+    found = imported(suite.pytest(*args, DIE="1").out)
+    crashes = [nodeid for nodeid, outcome in found.items() if outcome == "crash"]
+    assert crashes == [f"tests/test_it.py::TestIt::test_last{suffix}"]
+
+
+def test_a_log_that_dies_on_import(imported, suite):
+    suite.tests("faults.abort()", "tests/test_it.py")
+    assert imported(suite.pytest().out) == {"tests/test_it.py::<import>": "crash"}
+
+
+def test_real_junit(imported, suite):
+    suite.tests(FAILING, "tests/test_it.py")
+    suite.run("--junitxml=junit.xml", DIE="1")
+    xml = (suite.folder / "junit.xml").read_text()
+    expected = {**FAILED, "tests/test_it.py::TestIt::test_last[1]": "crash"}
+    assert imported(xml) == expected
+    (suite.folder / "tests/test_it.py").unlink()
+    assert imported(xml.encode("utf-16")) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("nothing here", "no test id found"),
+        ("<testsuite>\n<testcase", "input:2: broken XML"),
+        ('<?xml version="1.0"?><!DOCTYPE x [<!ENTITY a "b">]><testsuite/>', "XML entities"),
+    ],
+)
+def test_bad_input(suite, content, words):
+    suite.write("good", "a.py::test" if "<" in content else "")
+    suite.write("input", content)
+    suite.cli("import", "good", "input").refused(words)
+    assert not suite.manifest.exists()

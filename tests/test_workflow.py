@@ -1,0 +1,158 @@
+"""The workflow to copy and the composite action. Their shell steps run here, with a local git remote and a fake gh."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from harness import ROOT, needs_torch
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+WORKFLOW_TEXT = (ROOT / "examples/workflows/mps.yml").read_text()
+WORKFLOW = yaml.safe_load(WORKFLOW_TEXT)
+FAKE_GH = """#!/bin/sh
+echo "$1 $2" >>"$GH_STATE/calls"
+for last; do :; done
+case "$2" in
+    list) [ ! -f "$GH_STATE/$1.md" ] || echo 7 ;;
+    create | edit) [ "$1" = label ] || cp "$last" "$GH_STATE/$1.md" ;;
+esac
+"""
+CRASH = "test_pixels.py::test_empty_image[cpu]  crash  # auto: SIGSEGV"
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_actionlint(tmp_path):
+    # As a local action, ours has its inputs checked against the workflow too.
+    folder = tmp_path / ".github/workflows"
+    shutil.copytree(ROOT / ".github/workflows", folder)
+    (folder / "mps.yml").write_text(WORKFLOW_TEXT.replace("OWNER/pytest-mps@main", "./"))
+    shutil.copy(ROOT / "action.yml", tmp_path)
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    subprocess.run(["actionlint"], cwd=tmp_path, check=True)
+    subprocess.run(["actionlint", ROOT / "examples/workflows/mps.yml"], check=True)
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
+def test_shellcheck():
+    subprocess.run(["shellcheck", *ROOT.glob("action/*.sh"), ROOT / "examples/demo.sh", ROOT / ".ci/run"], check=True)
+
+
+def test_only_the_merge_job_can_write():
+    assert WORKFLOW["permissions"] == {"contents": "read"}
+    assert [name for name, job in WORKFLOW["jobs"].items() if "permissions" in job] == ["merge"]
+    assert not any("${{" in step.get("run", "") for step in ACTION["runs"]["steps"])
+
+
+class GitHub:
+    """Runs our action as one of the workflow's jobs uses it, in a fresh clone."""
+
+    def __init__(self, suite, folder):
+        self.suite, self.folder = suite, folder
+        shutil.copytree(ROOT / "examples/tiny_vision", suite.folder, dirs_exist_ok=True)
+        self.git("init", "-q", "-b", "main")
+        self.git("config", "receive.denyCurrentBranch", "ignore")
+        (folder / "bin").mkdir()
+        (folder / "bin/gh").write_text(FAKE_GH)
+        (folder / "bin/gh").chmod(0o755)
+
+    def git(self, *args):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *map(str, args)]
+        return subprocess.run(command, cwd=self.suite.folder, check=True, capture_output=True, text=True).stdout
+
+    def commit(self):
+        self.git("add", ".")
+        self.git("commit", "-qm", "change")
+
+    def job(self, name, shard=0):
+        place = self.folder / "job"
+        shutil.rmtree(place, ignore_errors=True)
+        self.git("clone", "-q", ".", place / "clone")
+        values = {"matrix.shard": shard, "runner.temp": place, "github.token": "none"}
+        values["env.PYTEST_ARGS"] = "--device=cpu -k 'not absent'"
+
+        def expand(text):
+            return re.sub(r"\$\{\{ (\S+) \}\}", lambda match: str(values[match[1]]), text)
+
+        inputs = {key: spec["default"] for key, spec in ACTION["inputs"].items()} | WORKFLOW["jobs"][name]["steps"][-1][
+            "with"
+        ]
+        values |= {f"inputs.{key}": expand(value) for key, value in inputs.items()}
+        env = self.suite.env | {
+            "PATH": f"{self.folder / 'bin'}:{Path(sys.executable).parent}:{self.suite.env['PATH']}",
+            "PYTHONPATH": "",
+            "GH_STATE": str(self.folder),
+            "GITHUB_ACTION_PATH": str(ROOT),
+            "GITHUB_REF_NAME": "main",
+            "GITHUB_STEP_SUMMARY": str(place / "summary.md"),
+            "RUNNER_TEMP": str(place),
+        }
+        failed = False
+        for step in ACTION["runs"]["steps"]:
+            when, mode = re.fullmatch(r"(?:(\w+)\(\) && )?(?:inputs.mode == '(\w+)')?", step.get("if", "")).groups()
+            if mode not in (None, inputs["mode"]) or (when != "always" and failed != (when == "failure")):
+                continue
+            if "run" in step:
+                own = {key: expand(value) for key, value in step["env"].items()}
+                shell = ["bash", "-e", "-o", "pipefail", "-c", step["run"]]
+                failed = subprocess.run(shell, cwd=place / "clone", env=env | own, check=False).returncode != 0
+            else:
+                self._move_artifact({key: expand(str(value)) for key, value in step["with"].items()})
+        return not failed
+
+    def _move_artifact(self, given):
+        store, path = self.folder / "artifacts", Path(given["path"])
+        if "pattern" in given:
+            for artifact in store.glob(given["pattern"]):
+                shutil.copytree(artifact, path / artifact.name)
+        elif path.is_dir():
+            shutil.copytree(path, store / given["name"], dirs_exist_ok=True)
+
+    def gh_calls(self):
+        calls = (self.folder / "calls").read_text().splitlines()
+        (self.folder / "calls").unlink()
+        return [call for call in calls if not call.endswith("list") and not call.startswith("label")]
+
+
+@pytest.fixture
+def github(suite, tmp_path):
+    return GitHub(suite, tmp_path)
+
+
+@needs_torch
+def test_the_scheduled_run(suite, github):
+    suite.known("test_color.py::test_grayscale[cpu-float32] crash\ntest_color.py::test_deleted crash")
+    github.commit()
+    assert all(github.job("shard", n) for n in WORKFLOW["jobs"]["shard"]["strategy"]["matrix"]["shard"])
+    assert github.job("merge")
+    proposed = github.git("show", f"pytest-mps/known-failures:{suite.manifest.name}")
+    assert proposed.partition("\n\n")[2] == CRASH + "\n"
+    issue = (github.folder / "issue.md").read_text()
+    assert "| 4 | 0 | 1 | 0 | 0 |" in issue
+    assert "### `SIGSEGV`: 1 test" in issue
+    assert github.gh_calls() == ["issue create", "pr create"]
+
+    assert github.job("merge")
+    assert github.gh_calls() == ["issue edit", "pr edit"]
+
+    results = github.folder / "artifacts/mps-shard-2/results.jsonl"
+    results.write_text(results.read_text().splitlines()[0])
+    assert not github.job("merge")
+    assert not (github.folder / "calls").exists()
+
+
+@needs_torch
+def test_a_pull_request_is_offered_the_patch_for_a_rename(suite, github):
+    suite.known(CRASH.replace("test_empty_image", "test_old_name"))
+    github.commit()
+    assert not github.job("check")
+    summary = (github.folder / "job/summary.md").read_text()
+    assert "This patch makes the run green" in summary
+    assert f"    +{CRASH}" in summary
+    github.git("apply", github.folder / "artifacts/mps-check-default/manifest.patch")
+    assert suite.entries == [CRASH]
+    github.commit()
+    assert github.job("check")
