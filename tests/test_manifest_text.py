@@ -37,6 +37,7 @@ SAVED_AS = {
     "cr": lambda s: s.replace("\n", "\r").encode(),
     "blank-lines": lambda s: ("\n" + s.replace("\n", "\n \n\n")).encode(),
     "padded": lambda s: s.replace("\n", " \t\n\t").encode(),
+    "coloured": lambda s: s.replace("tests/", "\x1b[31mtests/\x1b[0m").encode(),
     "no-last-newline": lambda s: s.rstrip().encode(),
 }
 

@@ -6,6 +6,7 @@ from pytest_mps.errors import InputError, choices_hint
 from pytest_mps.manifest.entries import Entry, Manifest, in_bulk
 from pytest_mps.manifest.environment import Environment
 from pytest_mps.manifest.syntax import format_entry, parse_entry, parse_environment
+from pytest_mps.plaintext import without_colour
 
 FORMAT = 1
 MAX_LINE_CHARS = 100_000
@@ -36,6 +37,8 @@ class _Reader:
             raise InputError(f"the line is longer than the limit of {MAX_LINE_CHARS:,} characters. Shorten it.")
         # Joining two files leaves the second one's byte order mark at the start of a line.
         line = line.lstrip("\ufeff").strip()
+        if "\x1b" in line:
+            line = without_colour(line).strip()
         if not line:
             return
         if line[0] == "#":

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pytest_mps.diagnose.causes import NEXT_STEPS
 from pytest_mps.manifest.entries import DEATHS
 from pytest_mps.manifest.environment import Environment
+from pytest_mps.plaintext import without_colour
 from pytest_mps.records import Record
 
 TOTALS = ("pass", "fail", "crash", "timeout", "skip")
@@ -101,6 +102,6 @@ def _ranked(records: Iterable[Record], title: Callable[[Record], str]) -> list[G
 
 
 def telling_line(message: str) -> str:
-    lines = message.strip().splitlines() or [""]
+    lines = without_colour(message).strip().splitlines() or [""]
     line = next((line for line in lines if re.search(r"assert|error", line, re.IGNORECASE)), lines[-1])
     return re.sub(r"\b(?:0x[0-9a-f]+|\d+)\b", "N", re.sub(r"(?<!\S)/\S*/", "", line))[:200]
