@@ -25,6 +25,7 @@ OPTIONS = (
     Option("dtype", "NAMES", "dtypes to test: float32,float16 or all. Also spelled --dtype"),
     Option("default-device", None, "make the device torch's default in every test"),
     Option("fallback", "on|off", "set PYTORCH_ENABLE_MPS_FALLBACK (default: the environment's value)"),
+    Option("emulate", None, "provide an mps device that computes on the CPU, for machines without one"),
     Option("isolate", "shared|each|off", "run tests in one supervised child (default), one each, or none"),
     Option("start", "auto|fork|spawn", "how children start (default: auto)"),
     Option("timeout", "SECONDS", "limit for one test, 0 for none (default: 600)"),

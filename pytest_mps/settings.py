@@ -37,6 +37,7 @@ _OPTIONS = {option.name: option for option in OPTIONS}
 class Settings:
     default_device: bool
     fallback: str
+    emulate: bool
     isolate: str
     # The debugger option that turned isolation off, if one did.
     debugger: str
@@ -69,6 +70,7 @@ class Settings:
         return cls(
             default_device=values.switch("default-device"),
             fallback=values.choice("fallback", "on", "off"),
+            emulate=values.switch("emulate"),
             isolate="off" if debugger else isolate,
             debugger=debugger,
             start=values.choice("start", "auto", "fork", "spawn") or "auto",

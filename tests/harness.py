@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -164,6 +165,8 @@ class Suite:
             encoding="utf-8",
             errors="replace",
             start_new_session=True,
+            # A shell makes its background jobs ignore Ctrl-C, and they pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def finish(self, process, seconds=240):

@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+from harness import needs_torch
 
 from pytest_mps.isolation.process import fork
 from pytest_mps.manifest import store
@@ -102,6 +103,7 @@ def shards(suite, *args, count=3, **env):
     return [f"{n}.jsonl" for n in range(1, count + 1)]
 
 
+@needs_torch
 def test_merged_shards_equal_one_update_and_make_an_upgrade(suite):
     three_files(suite)
     suite.known("@env device=cpu torch=1.0 fallback=off\ntest_a.py::test_good crash # auto: old")

@@ -8,26 +8,31 @@ from collections.abc import Sequence
 from functools import cached_property
 from importlib import metadata
 
+from pytest_mps.devices.fallback import fallback_in_effect
 from pytest_mps.devices.names import CPU, Device, as_device
 from pytest_mps.devices.probe import Finding, Probe
 from pytest_mps.errors import InputError
 from pytest_mps.manifest.environment import Environment, release
 
-FALLBACK_VARIABLE = "PYTORCH_ENABLE_MPS_FALLBACK"
-_ADVICE = {
-    "mps": "MPS needs Apple Silicon and an arm64 Python; GitHub's hosted runners need macos-15 and torch below 2.15. ",
-}
-
-
-def fallback_in_effect() -> str:
-    return "off" if os.environ.get(FALLBACK_VARIABLE, "0").strip() in ("0", "") else "on"
+_MPS = Device("mps")
+_MPS_ADVICE = (
+    "MPS needs Apple Silicon and an arm64 Python; GitHub's hosted runners need macos-15 and torch below 2.15. "
+    if sys.platform == "darwin"
+    else "Without a Mac, add --mps-emulate. "
+)
 
 
 class Machine:
     def __init__(self) -> None:
         self._findings: dict[Device, Finding] = {}
         self._probe: Probe | None = None
+        self._emulated = False
         self._environments: dict[Device, Environment] = {}
+
+    def emulate_mps(self, torch_version: str) -> None:
+        """The emulated device has had its own self-test, so it needs no probe."""
+        self._emulated = True
+        self._findings[_MPS] = Finding(torch=torch_version)
 
     def start_probe(self, devices: Sequence[Device]) -> None:
         """Returns at once, so that the probe's `import torch` overlaps ours."""
@@ -56,7 +61,7 @@ class Machine:
         self.start_probe(devices)
         for device in devices:
             if problem := self.finding(device).problem:
-                advice = "Install torch. " if not self.torch_version else _ADVICE.get(device.type, "")
+                advice = "Install torch. " if not self.torch_version else _MPS_ADVICE if device == _MPS else ""
                 raise InputError(
                     f"device {device.id!r} is not usable: {problem}. {advice}"
                     "Run 'pytest-mps doctor' to see which devices work."
@@ -89,9 +94,10 @@ class Machine:
         if device not in self._environments:
             on_metal = device.type == "mps" and sys.platform == "darwin"
             virtual = on_metal and _is_virtual(self.finding(device).gpu_name)
+            gpu = "emulated" if self._emulated and device.type == "mps" else "virtual" if virtual else "physical"
             self._environments[device] = Environment(
                 device=device.type,
-                gpu="" if device == CPU else "virtual" if virtual else "physical",
+                gpu="" if device == CPU else gpu,
                 torch=release("torch", self.torch_version),
                 macos=release("macos", platform.mac_ver()[0]) if on_metal else "",
                 fallback=fallback_in_effect(),

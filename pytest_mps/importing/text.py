@@ -94,6 +94,8 @@ class _Reader:
             self._with_status(nodeid, status[1].upper(), message, exact or status[1].isupper())
         elif column := _EXCEPTION_COLUMN.match(before[:300]):
             self._harvest.take(Sighting(nodeid, f"fail:{column[1] or column[2]}", True))
+        elif self._in_summary and message.startswith(("crash in ", "crash on ", "timeout in ", "timeout on ")):
+            self._with_status(nodeid, "FAILED", message)  # Our own closing section.
         elif self._in_log or _FATAL.search(after):
             if not self._in_summary or _FATAL.search(after):
                 self._open, self._since = nodeid, [message]

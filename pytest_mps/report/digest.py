@@ -40,8 +40,12 @@ class Digest:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def emulated(self) -> bool:
+        return any(environment.emulated for environment in self.totals)
+
+    @property
     def title(self) -> str:
-        return "MPS test report"
+        return "MPS test report" + (" (emulated)" if self.emulated else "")
 
     def add(self, record: Record) -> None:
         self.totals[record.environment][record.outcome] += 1

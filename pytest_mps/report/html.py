@@ -9,7 +9,7 @@ from importlib import resources
 from pytest_mps.plaintext import printable
 from pytest_mps.records import Record
 from pytest_mps.report.digest import TOTALS, Digest, Group
-from pytest_mps.report.wording import count, what_happened
+from pytest_mps.report.wording import EMULATED, count, what_happened
 
 _BARS = 12
 
@@ -43,6 +43,8 @@ def render(digest: Digest) -> str:
 
 def _body(digest: Digest) -> Iterator[str]:
     yield f"<h1>{digest.title}</h1>"
+    if digest.emulated:
+        yield f'<p class="warning">{_text(EMULATED)}</p>'
     if digest.commits:
         yield f"<p>Commit <code>{_text(', '.join(commit[:12] for commit in sorted(digest.commits)))}</code></p>"
     yield from (f'<p class="warning">Incomplete: {_text(warning)}</p>' for warning in digest.warnings)

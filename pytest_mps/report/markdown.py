@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pytest_mps.plaintext import inert
 from pytest_mps.records import Record
 from pytest_mps.report.digest import TOTALS, Digest, Group
-from pytest_mps.report.wording import count, what_happened
+from pytest_mps.report.wording import EMULATED, count, what_happened
 
 # GitHub takes 65,536 characters in an issue or pull request, and 1 MiB in a step summary.
 MAX_BYTES = 60_000
@@ -37,6 +37,8 @@ class _Page:
     def lines(self) -> Iterator[str]:
         digest = self._digest
         yield f"# {digest.title}"
+        if digest.emulated:
+            yield from ("", EMULATED)
         if digest.commits:
             yield from ("", f"Commit {', '.join(code(commit[:12]) for commit in sorted(digest.commits)[:5])}.")
         if digest.warnings:

@@ -11,7 +11,7 @@ from pytest_mps.manifest.store import Change
 from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.plaintext import inert
 from pytest_mps.records import Record
-from pytest_mps.report.wording import count, describe_change, listing, what_happened, why_unexplained
+from pytest_mps.report.wording import EMULATED, count, describe_change, listing, what_happened, why_unexplained
 from pytest_mps.run.context import Context
 from pytest_mps.run.tally import Tally
 
@@ -23,6 +23,7 @@ def _manifest_name(context: Context) -> str:
 
 def header(context: Context) -> str:
     devices = ",".join(device.id for device in context.devices)
+    devices += " (mps is emulated)" if context.settings.emulate else ""
     entries = count(len(context.expectations.manifest.entries), "entry", "entries")
     return f"mps: device={devices}, isolate={context.settings.isolate}, {entries} in {_manifest_name(context)}"
 
@@ -67,6 +68,8 @@ class Summary:
     def _notices(self) -> Iterator[str]:
         context, tally, findings = self.context, self.tally, self.context.findings
         selection, settings = context.selection, context.settings
+        if settings.emulate:
+            yield EMULATED
         taken = findings.takes_device or selection.from_suite_option or settings.default_device
         if selection.accelerated and tally.tests and not taken:
             yield (

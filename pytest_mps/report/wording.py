@@ -6,6 +6,7 @@ from pytest_mps.manifest.store import Change
 from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.records import Record
 
+EMULATED = "MPS was emulated on the CPU. That cannot show Metal's own crashes or wrong numbers, which need a Mac."
 _SHOWN = 20
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pytest_mps import files
+from pytest_mps import compat, files
 from pytest_mps.errors import InputError
 from pytest_mps.manifest import store, update
 from pytest_mps.manifest.environment import Environment
@@ -38,6 +38,8 @@ class Recorder:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
+        if self._settings.emulate and (junit := compat.junit_writer(session.config)):
+            junit.add_global_property("mps", "emulated")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:

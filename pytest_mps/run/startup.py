@@ -9,7 +9,8 @@ import pytest
 
 from pytest_mps import compat
 from pytest_mps.devices import names, sharing
-from pytest_mps.devices.machine import FALLBACK_VARIABLE, Machine, fallback_in_effect
+from pytest_mps.devices.fallback import FALLBACK_VARIABLE, fallback_in_effect
+from pytest_mps.devices.machine import Machine
 from pytest_mps.devices.probe import ALL_DEVICES
 from pytest_mps.errors import InputError
 from pytest_mps.invocation import Invocation
@@ -141,6 +142,8 @@ class Startup:
         """Start whatever can load torch alongside this process."""
         self._prepared = True
         typed = self.config.known_args_namespace
+        if self._settings.emulate:
+            self._emulate()
         if self.handoff and self.handoff.role == "child":
             self._spawned = Spawned(self.config, Blackbox(self.handoff.box))
             return
@@ -153,6 +156,14 @@ class Startup:
         self.machine.start_probe(ALL_DEVICES if names.ALL in device_names else devices)
         if self._spawns_for_sure() and self._settings.isolate != "off" and not _distributes(typed):
             self.spawner.warm()
+
+    def _emulate(self) -> None:
+        from pytest_mps.emulate import build, loader, skipping
+
+        shim = build.ensure_built()
+        loader.install(shim)
+        self.machine.emulate_mps(shim.torch_version)
+        self.config.pluginmanager.register(skipping.SkipGaps(), "mps-skip-gaps")
 
 
 def _distributes(options: object) -> bool:

@@ -1,0 +1,42 @@
+"""Which operators have MPS kernels, read from the table that every torch build ships."""
+
+import importlib.util
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Table(NamedTuple):
+    # Names such as "add.out", with a kernel for dense tensors, for sparse ones, and those that only make a view.
+    dense: frozenset[str]
+    sparse: frozenset[str]
+    views: frozenset[str]
+
+    @classmethod
+    def read(cls, path: Path) -> "Table":
+        return cls(*map(frozenset, json.loads(path.read_text(encoding="utf-8"))))
+
+
+def _kernels(function: dict[str, Any]) -> dict[str, str]:
+    return {key.strip(): kernel for keys, kernel in (function.get("dispatch") or {}).items() for key in keys.split(",")}
+
+
+def write(folder: str) -> None:
+    """Parsing takes a second, so it is done once, beside the compiler."""
+    import yaml
+
+    spec = importlib.util.find_spec("torchgen")
+    assert spec is not None
+    source = Path(str(spec.origin)).parent / "packaged/ATen/native/native_functions.yaml"
+    parsed = yaml.load(source.read_bytes(), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    functions = {function["func"].partition("(")[0]: function for function in parsed}
+    dense, sparse, views = [], [], []
+    for name, function in functions.items():
+        own = _kernels(function)
+        if "MPS" in own or "MPS" in _kernels(functions.get(function.get("structured_delegate"), {})):
+            dense.append(name)
+            if "(a)" in function["func"].rpartition("->")[2] and own.get("MPS") == own.get("CPU"):
+                views.append(name)
+        if any(key.endswith("MPS") and key != "MPS" for key in own):
+            sparse.append(name)
+    Path(folder, "operators.json").write_text(json.dumps([dense, sparse, views]), encoding="utf-8")
