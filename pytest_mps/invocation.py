@@ -18,6 +18,8 @@ class Invocation(NamedTuple):
     # Plugin objects given to `pytest.main()` cannot travel to a spawned process.
     has_plugin_objects: bool
     handoff: str
+    # Functions, as "module:name", that a new interpreter calls before it loads pytest's plugins.
+    first_calls: list[str]
 
     @classmethod
     def of(cls, config: pytest.Config, environ: MutableMapping[str, str], path: list[str]) -> "Invocation":
@@ -33,4 +35,5 @@ class Invocation(NamedTuple):
             plugin_names=names,
             has_plugin_objects=len(names) < len(given.plugins or ()),
             handoff=handoff,
+            first_calls=[],
         )

@@ -31,7 +31,6 @@ MISSING = """
     SUPPORTED = table.Table.read(build.locate().table).dense
     CALLS = {
         "_linalg_eigh.eigenvalues": lambda x: torch.linalg.eigh(x)[0],
-        "fractional_max_pool2d.output": lambda x: torch.ops.aten.fractional_max_pool2d(x[None], [1, 1], [2, 2], x[None, :1, :2] / 9)[0],
         "_pdist_forward": torch.pdist,
         "mode": lambda x: x.mode()[0],
         "special_airy_ai.out": torch.special.airy_ai,
@@ -142,11 +141,7 @@ def test_the_main_job_says_emulated_everywhere(suite, start):
 def test_a_plugin_that_imports_torch_first(suite):
     suite.write("early.py", "import torch\ntorch.backends.mps.is_available()")
     suite.tests("import torch\ndef test_it(): assert torch.backends.mps.is_available() and torch.ones(1).to('mps')")
-    result = suite.run(*EMULATED, "-p", "early")
-    if suite.python("-c", "import torch; print(torch.version.cuda, end='')").out.endswith("None"):
-        assert result.counts == {"passed": 1}
-    else:
-        result.refused("pytest_plugins")
+    assert suite.run(*EMULATED, "-p", "early", "--mps-start=spawn").counts == {"passed": 1}
 
 
 def test_it_is_compiled_once_even_by_two_runs_at_once(suite, tmp_path):

@@ -7,7 +7,7 @@ from typing import NoReturn
 _LEFT_OUT = re.compile(
     r"DispatchStub: (?:unsupported device type|missing kernel for) ?mps|without (?:ATen_mps|MPS backend)"
 )
-_NO_SPARSE_KERNEL = re.compile(r"Could not run 'aten::([\w.]+)' with arguments from the '\w+MPS' backend")
+_NO_SPARSE_KERNEL = re.compile(r"Could not run 'aten::([\w.]+)' with arguments from the '(\w+MPS)' backend")
 
 # Operators that real MPS runs on sparse tensors; set as torch loads.
 sparse_operators: set[str] = set()
@@ -39,7 +39,7 @@ def gap_behind(error: BaseException | None) -> str | None:
         text = str(error) if isinstance(error, RuntimeError | AssertionError) else ""
         if _LEFT_OUT.search(text):
             return "a part of torch that only its macOS build has"
-        if (match := _NO_SPARSE_KERNEL.search(text)) and match[1] in sparse_operators:
+        if (match := _NO_SPARSE_KERNEL.search(text)) and f"{match[1]} {match[2]}" in sparse_operators:
             return "sparse tensors"
         error = error.__cause__ or error.__context__
     return _met[0] if _met else None

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from pytest_mps.emulate.build import Shim
+from pytest_mps.emulate.build import Shim, ensure_built
 from pytest_mps.errors import InputError
 
 _installed: Shim | None = None
@@ -25,14 +25,25 @@ def install(shim: Shim) -> None:
     torch = sys.modules.get("torch")
     if torch is None:
         sys.meta_path.insert(0, _TorchImport(shim))
-    elif torch.version.cuda or torch.version.hip:
+    elif not _joins_late(torch, shim):
         raise InputError(
-            "--mps-emulate: a plugin has already imported a GPU build of torch, which then allows no other device. "
-            "Load that plugin from a conftest's pytest_plugins, or install torch's CPU build."
+            "--mps-emulate: a plugin has loaded torch before the device could be added. "
+            "Load that plugin from a conftest's pytest_plugins instead."
         )
-    else:
-        _after_import(_before_import(shim), shim)
     _installed = shim
+
+
+def start() -> None:
+    """For a new interpreter, before it imports anything else."""
+    install(ensure_built())
+
+
+def _joins_late(torch: ModuleType, shim: Shim) -> bool:
+    """Works on a CPU build, if nothing has asked about MPS yet: torch keeps its first answer."""
+    if torch.version.cuda or torch.version.hip:
+        return False
+    _after_import(_before_import(shim), shim)
+    return bool(torch.backends.mps.is_available())
 
 
 def _before_import(shim: Shim) -> ctypes.CDLL:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import platform
 import time
 from typing import Any
 
@@ -23,6 +24,8 @@ def complete() -> None:
     native._accelerator_isAllocatorInitialized = lambda: False
     for name in ("_mps_compileShader", "_mps_loadMetalllib", "_mps_loadMetallibFromPath"):
         setattr(native, name, lambda *args: gap("Metal shaders, which torch.compile also needs"))
+    # Lightning and others take MPS for absent unless the processor is a Mac's.
+    platform.processor = lambda: "arm"  # type: ignore[assignment]
     _add_events(native)
     _add_storages()
     backend: Any = torch.backends.mps

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 
 class Table(NamedTuple):
-    # Names such as "add.out", with a kernel for dense tensors, for sparse ones, and those that only make a view.
+    # Names such as "add.out". Those for other layouts carry their dispatch key: "add.out SparseMPS".
+    # Views are the dense ones that touch no data.
     dense: frozenset[str]
     sparse: frozenset[str]
     views: frozenset[str]
@@ -37,6 +38,5 @@ def write(folder: str) -> None:
             dense.append(name)
             if "(a)" in function["func"].rpartition("->")[2] and own.get("MPS") == own.get("CPU"):
                 views.append(name)
-        if any(key.endswith("MPS") and key != "MPS" for key in own):
-            sparse.append(name)
+        sparse += [f"{name} {key}" for key in own if key.endswith("MPS") and key != "MPS"]
     Path(folder, "operators.json").write_text(json.dumps([dense, sparse, views]), encoding="utf-8")

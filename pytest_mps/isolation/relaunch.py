@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from pytest_mps import compat
 from pytest_mps.invocation import HANDOFF_VARIABLE, Invocation
 
-# Imports nothing of ours, so that pytest loads its plugins in the usual order.
 _BOOTSTRAP = f"""\
-import json, os, sys
+import json, os, pkgutil, sys
 with open(os.environ[{HANDOFF_VARIABLE!r}], encoding="ascii") as file:
     run = json.load(file)
 os.chdir(run["folder"])
 sys.path[:], sys.argv[:] = run["path"], run["argv"]
+for name in run["first_calls"]:
+    pkgutil.resolve_name(name)()
 import pytest
 sys.exit(pytest.main(run["args"], run["plugins"] or None))
 """
@@ -42,6 +43,7 @@ def relaunch_command(invocation: Invocation, handoff: Handoff) -> tuple[list[str
         "argv": list(map(os.fspath, sys.argv)),
         "args": invocation.args,
         "plugins": invocation.plugin_names,
+        "first_calls": invocation.first_calls,
         "handoff": handoff,
     }
     file.write_text(json.dumps(run), encoding="ascii")

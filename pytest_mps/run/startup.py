@@ -49,7 +49,7 @@ class Startup:
         if any(getattr(typed, option, None) for option in _NO_RUN):
             return
         sharing.forget_values_taken_for_paths(self.config, args)
-        too_late = self._set_fallback()
+        too_late = self._prepare_torch()
         if self._needs_guard(too_late):
             if too_late or not self._may_fork_in_place():
                 # This process only waits, so it loads no conftest and parses nothing more.
@@ -65,7 +65,7 @@ class Startup:
             return None
         if not self._prepared:
             self._settings = Settings.read(self.config, self.config.option)
-            if self._needs_guard(self._set_fallback()):
+            if self._needs_guard(self._prepare_torch()):
                 return self.guard()
             self._prepare([])
             self.watch_imports()
@@ -107,6 +107,17 @@ class Startup:
         if self._watch:
             self._watch.stop()
 
+    def _prepare_torch(self) -> bool:
+        """Returns whether it is too late for this process, because a plugin has loaded torch."""
+        too_late = self._set_fallback()
+        if self._settings.emulate:
+            from pytest_mps.emulate import build, loader
+
+            build.ensure_built()
+            self.invocation.first_calls[:] = [f"{loader.__name__}:start"]
+            too_late |= "torch" in sys.modules
+        return too_late
+
     def _set_fallback(self) -> bool:
         """Returns whether torch, which reads the variable as it loads, has already seen another value."""
         wanted = self._settings.fallback
@@ -116,16 +127,17 @@ class Startup:
         os.environ[FALLBACK_VARIABLE] = self.invocation.environ[FALLBACK_VARIABLE] = "1" if wanted == "on" else "0"
         return too_late
 
-    def _needs_guard(self, for_fallback: bool) -> bool:
+    def _needs_guard(self, to_start_afresh: bool) -> bool:
         if self.handoff or self._in_worker:
             return False
         if self.invocation.has_plugin_objects:
-            if for_fallback:
+            if to_start_afresh:
                 raise InputError(
-                    f"--mps-fallback: torch is already loaded. Set {FALLBACK_VARIABLE} before Python starts."
+                    "--mps-fallback and --mps-emulate must act before torch loads. Call pytest.main() before "
+                    "importing torch, or without plugin objects."
                 )
             return False
-        return for_fallback or self._settings.isolate != "off"
+        return to_start_afresh or self._settings.isolate != "off"
 
     def _spawns_for_sure(self) -> bool:
         return self._settings.start == "spawn" or (self._settings.start == "auto" and sys.platform == "darwin")
