@@ -17,6 +17,7 @@ _COMMANDS = (
     ("prune", "prune", "drop the entries of deleted tests, or retire an environment"),
     ("report", "report", "write a Markdown or HTML report from result files"),
     ("explain", "explain", "give the kind, operator and next step for an error or log"),
+    ("run", "run", "run a script; on a crash, name the operator and write a reproducer"),
     ("check", "check", "validate the manifest"),
     ("doctor", "doctor", "print devices, versions and the start method, for a bug report"),
 )

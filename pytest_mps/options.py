@@ -24,7 +24,7 @@ OPTIONS = (
     Option("device", "NAMES", "devices to test: mps, cpu,mps, cuda:0 or all. Also spelled --device"),
     Option("dtype", "NAMES", "dtypes to test: float32,float16 or all. Also spelled --dtype"),
     Option("default-device", None, "make the device torch's default in every test"),
-    Option("fallback", "on|off", "set PYTORCH_ENABLE_MPS_FALLBACK (default: the environment's value)"),
+    Option("fallback", "on|off|error", "set PYTORCH_ENABLE_MPS_FALLBACK; error fails each test that falls back"),
     Option("emulate", None, "provide an mps device that computes on the CPU, for machines without one"),
     Option("isolate", "shared|each|off", "run tests in one supervised child (default), one each, or none"),
     Option("start", "auto|fork|spawn", "how children start (default: auto)"),
@@ -39,6 +39,9 @@ OPTIONS = (
     Option("keep-envs", None, "keep the manifest's older environment after an upgrade"),
     Option("results", "PATH", "write a JSON Lines record of each test"),
     Option("report", "PATH", "write a report: .md for an issue body, .html for a page"),
+    Option("diagnose", None, "rerun each crash and failure under a tracer, name the operator, write a reproducer"),
+    Option("compare", None, "also compute each device operator on the CPU, and fail at the first that diverges"),
+    Option("repro-dir", "PATH", "where reproducers go (default: mps-repro)"),
     Option("shard", "I/N", "run the I-th of N shares of the test files"),
 )
 MARKERS = (

@@ -28,6 +28,11 @@ class Record:
     message: str = ""
     # The test's own Python frames at a crash or timeout, innermost first.
     stack: tuple[str, ...] = ()
+    # Operators that ran on the CPU instead.
+    fallbacks: tuple[str, ...] = ()
+    # What --mps-diagnose or --mps-compare found, as lines for people, and the path of the reproducer.
+    diagnosis: tuple[str, ...] = ()
+    repro: str = ""
     marked_xfail: bool = False
     # How earlier attempts ended, when --mps-retries led to this one.
     retried: tuple[str, ...] = ()

@@ -55,6 +55,9 @@ class Settings:
     keep_envs: bool
     results: Path | None
     report: Path | None
+    diagnose: bool
+    compare: bool
+    repro_dir: Path
     shard: tuple[int, int] | None
 
     @classmethod
@@ -69,7 +72,7 @@ class Settings:
         manifest = values.path("manifest")
         return cls(
             default_device=values.switch("default-device"),
-            fallback=values.choice("fallback", "on", "off"),
+            fallback=values.choice("fallback", "on", "off", "error"),
             emulate=values.switch("emulate"),
             isolate="off" if debugger else isolate,
             debugger=debugger,
@@ -86,6 +89,9 @@ class Settings:
             keep_envs=values.switch("keep-envs"),
             results=values.path("results"),
             report=values.path("report"),
+            diagnose=values.switch("diagnose"),
+            compare=values.switch("compare"),
+            repro_dir=values.path("repro-dir") or config.invocation_params.dir / "mps-repro",
             shard=values.shard("shard"),
         )
 

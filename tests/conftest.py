@@ -1,4 +1,5 @@
 import platform
+import shutil
 
 import hypothesis
 import pytest
@@ -13,6 +14,7 @@ def suite(tmp_path):
     suite = Suite(tmp_path)
     yield suite
     suite.check_nothing_left()
+    shutil.rmtree(suite.temp)
 
 
 @pytest.fixture(params=MODES)

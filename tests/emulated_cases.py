@@ -115,12 +115,16 @@ def test_adam(options):
     same(step("mps"), step("cpu"))
 
 
+def large_values(x):
+    return x[x > 2].tanh()
+
+
 def test_transforms_and_autocast():
     x = torch.arange(6.0).view(2, 3)
     same(torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x.to("mps")), x.cos())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        same(torch.jit.trace(torch.tanh, x)(x.to("mps")), x.tanh())
+        same(torch.jit.script(large_values)(x.to("mps")), large_values(x))
     with torch.autocast("mps", dtype=torch.float16):
         assert (x.to("mps") @ x.to("mps").T).dtype == torch.float16
     with torch.autocast("cpu"):

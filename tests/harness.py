@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import uuid
@@ -111,8 +112,8 @@ class Result:
 class Suite:
     def __init__(self, folder):
         self.folder = folder / "suite"
-        self.temp = folder / "temp"
-        self.temp.mkdir()
+        # Short, because DataLoader workers make sockets in it, whose paths have a low limit.
+        self.temp = Path(tempfile.mkdtemp(prefix="suite-", dir="/tmp")).resolve()
         self.manifest = self.folder / "mps-known-failures.txt"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_", "COV"))}
         self.env = {
@@ -169,7 +170,7 @@ class Suite:
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
-    def finish(self, process, seconds=240):
+    def finish(self, process, seconds=150):
         try:
             out = process.communicate(timeout=seconds)[0]
         finally:

@@ -67,3 +67,19 @@ def test_default_device(suite):
 def test_a_missing_gpu_is_refused(suite):
     suite.tests(BAD_INDEX)
     suite.run("--device=cuda:7").refused("'cuda:7' is not usable")
+
+
+def test_an_index_that_trips_an_assert_lines_earlier_is_named(suite):
+    suite.tests("""
+        import torch
+        def test_it(device):
+            x = torch.randn(50, 8, device=device)
+            picked = x[torch.tensor([3, 70, 2], device=device)]
+            scaled = picked * 2
+            total = scaled.sum()
+            assert total.item()
+    """)
+    (record,) = suite.run("--device=cuda", "--mps-diagnose").records.values()
+    assert record["op"] == "aten::index.Tensor"
+    assert any(line.endswith("test_it.py:6 in test_it") for line in record["diagnosis"])
+    assert "device-side assert" in suite.python(record["repro"]).out

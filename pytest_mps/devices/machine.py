@@ -27,6 +27,7 @@ class Machine:
         self._findings: dict[Device, Finding] = {}
         self._probe: Probe | None = None
         self._emulated = False
+        self.forbids_fallback = False
         self._environments: dict[Device, Environment] = {}
 
     def emulate_mps(self, torch_version: str) -> None:
@@ -100,7 +101,7 @@ class Machine:
                 gpu="" if device == CPU else gpu,
                 torch=release("torch", self.torch_version),
                 macos=release("macos", platform.mac_ver()[0]) if on_metal else "",
-                fallback=fallback_in_effect(),
+                fallback="error" if self.forbids_fallback else fallback_in_effect(),
             )
         return self._environments[device]
 

@@ -9,7 +9,7 @@ import pytest
 from pytest_mps.devices import kernels
 from pytest_mps.devices.names import CPU, Device
 from pytest_mps.devices.selection import Selection
-from pytest_mps.isolation.observer import mark_spoiled, set_error
+from pytest_mps.isolation.observer import fail_report, mark_spoiled
 
 # Apple's library prints these and carries on with garbage.
 _SILENT_FAULT = re.compile(
@@ -30,6 +30,7 @@ class DeviceWatch:
         self._faulted = False
         # With -s, pytest's reports hold no output; a supervised child supplies it through this.
         self.uncaptured_stderr: Callable[[], str] = str
+        self.last_stderr = ""
 
     def problem(self) -> str | None:
         """The health check that children run when they start and after a failure."""
@@ -91,14 +92,12 @@ class DeviceWatch:
         report = yield
         title = f"Captured stderr {report.when}"
         stderr = "".join(text for name, text in report.sections if name == title) + self.uncaptured_stderr()
+        self.last_stderr = stderr
         if stderr and (match := _SILENT_FAULT.search(stderr)):
             mark_spoiled(report)
             if report.passed:
                 message = "\n".join(stderr[match.start() :].splitlines()[:6])
-                report.outcome = "failed"
-                report.longrepr = f"The GPU dropped this test's work, so its results cannot be trusted:\n{message}"
-                vars(report).pop("wasxfail", None)
-                set_error(report, "", message)
+                fail_report(report, f"The GPU dropped this test's work, so its results cannot be trusted:\n{message}")
         elif call.excinfo is not None and _LOST_COMPILER.search(call.excinfo.exconly()):
             mark_spoiled(report)
         return report

@@ -132,6 +132,7 @@ RULES = (
     Rule(
         "unsupported-argument",
         (
+            r"Unsupported (?:Nearest|Bicubic) interpolation",
             _together(_MPS, _UNSUPPORTED),
             _together(r"Error\b.{0,80}\bMPS\b", r"\b(?:must|cannot|can't|should)\b"),
         ),
@@ -140,6 +141,7 @@ RULES = (
         "wrong-result",
         (
             r"(?:Tensor-likes|Scalars|Arrays|Tensors) are not (?:close|equal|almost equal)|Not equal to tolerance",
+            r"diverges from the CPU",
             r"Mismatched elements: \d|Greatest (?:absolute|relative) difference|Max absolute difference",
             r"Jacobian mismatch|= .{0,80}\b(?:allclose|torch\.equal)\b|assert (?:\w+\.)?allclose\(",
         ),
@@ -147,7 +149,7 @@ RULES = (
 )
 
 NEXT_STEPS = {
-    "metal-assertion": "Metal aborted on these arguments. Report the operator and its shapes to PyTorch.",
+    "metal-assertion": "Metal aborted on these arguments. Get a reproducer with --mps-diagnose and report it.",
     "graph-compile": "The graph or shader did not compile. Look for mixed dtypes in one operator; on a virtual "
     "GPU, try another macOS image or torch release.",
     "missing-op": "MPS has no kernel for it. Try a newer torch or PYTORCH_ENABLE_MPS_FALLBACK=1, and ask for the "
@@ -159,7 +161,7 @@ NEXT_STEPS = {
     "device-mismatch": "A tensor or generator is on another device. Create it with device=, or move it with .to().",
     "gpu-fault": "The GPU dropped the work, so results are garbage. Check indices and sizes, and isolate the test.",
     "bad-fork": "The GPU was used across a fork. Use --mps-start=spawn, and the spawn context for workers.",
-    "wrong-result": "The numbers differ. Compare with the CPU, and check the tolerance for this dtype.",
+    "wrong-result": "The numbers differ. Find the operator with --mps-compare, and check the tolerance.",
     "framework-error": "The error is TensorFlow's or JAX's. Match the Metal plugin's version to the framework's, "
     "or run on the CPU.",
     "other": "No known MPS cause. See whether it also happens on the CPU.",
@@ -167,7 +169,7 @@ NEXT_STEPS = {
 
 _OPERATOR = re.compile(r"(?:operator|Could not run)\s+['\"`‘](\w+::[\w.]+)['\"`’]", re.IGNORECASE)  # noqa: RUF001
 # A warning, not an error: it is the cause only if no other line has one.
-_FALLBACK = re.compile(
+FALLBACK = re.compile(
     r"fall(?:s|ing)? ?back (?:to run on|on|to) (?:the )?CPU|not currently supported on the MPS backend", re.IGNORECASE
 )
 _LINE_CHARS = 2000
@@ -184,7 +186,7 @@ _FATAL_SIGNALS = {
 
 def classify(message: str) -> Cause:
     lines = dict.fromkeys(line[:_LINE_CHARS] for line in without_colour(message[-MAX_CHARS:]).splitlines())
-    fallbacks = dict.fromkeys(line for line in lines if _FALLBACK.search(line))
+    fallbacks = dict.fromkeys(line for line in lines if FALLBACK.search(line))
     text = "\n".join(line for line in lines if line not in fallbacks)
     for kind, pattern in _patterns():
         if match := pattern.search(text):
@@ -207,3 +209,11 @@ def _operator(text: str) -> str | None:
 def fatal_signal(text: str) -> str:
     """The signal behind faulthandler's "Fatal Python error" line, if `text` has one."""
     return next((name for words, name in _FATAL_SIGNALS.items() if f"Fatal Python error: {words}" in text), "")
+
+
+def telling_line(message: str, limit: int = 200) -> str:
+    """The line of native output that says why, without the paths and numbers that differ from case to case."""
+    lines = without_colour(message).strip().splitlines() or [""]
+    telling = (line for line in reversed(lines) if re.search(r"assert|error|terminat", line, re.IGNORECASE))
+    line = next(telling, lines[-1])
+    return re.sub(r"\b(?:0x[0-9a-f]+|\d+)\b", "N", re.sub(r"(?<!\S)/\S*/", "", line))[:limit]

@@ -1,18 +1,17 @@
-"""Puts the emulated device in place as torch is imported, so that a conftest can still set variables first."""
+"""Puts the emulated device in place as torch is imported."""
 
+import contextlib
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
-from importlib.abc import Loader
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
+from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
 
 from pytest_mps.emulate.build import Shim, ensure_built
 from pytest_mps.errors import InputError
+from pytest_mps.torch_import import around_torch_import
 
+START = f"{__name__}:start"
 _installed: Shim | None = None
 
 
@@ -24,7 +23,7 @@ def install(shim: Shim) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch = sys.modules.get("torch")
     if torch is None:
-        sys.meta_path.insert(0, _TorchImport(shim))
+        around_torch_import(lambda: _adding_the_device(shim))
     elif not _joins_late(torch, shim):
         raise InputError(
             "--mps-emulate: a plugin has loaded torch before the device could be added. "
@@ -64,28 +63,8 @@ def _after_import(library: ctypes.CDLL, shim: Shim) -> None:
     operators.register(library, Table.read(shim.table))
 
 
-class _TorchImport(Loader):
-    def __init__(self, shim: Shim) -> None:
-        self._shim = shim
-        self._finding = False
-        self._real: Any = None
-
-    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._finding:
-            return None
-        self._finding = True
-        try:
-            spec = find_spec(name)
-        finally:
-            self._finding = False
-        if spec is not None:
-            self._real, spec.loader = spec.loader, self
-        return spec
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.meta_path.remove(self)
-        assert module.__spec__ is not None
-        module.__spec__.loader = module.__loader__ = self._real
-        library = _before_import(self._shim)
-        self._real.exec_module(module)
-        _after_import(library, self._shim)
+@contextlib.contextmanager
+def _adding_the_device(shim: Shim) -> Iterator[None]:
+    library = _before_import(shim)
+    yield
+    _after_import(library, shim)

@@ -25,7 +25,7 @@ def complete() -> None:
     for name in ("_mps_compileShader", "_mps_loadMetalllib", "_mps_loadMetallibFromPath"):
         setattr(native, name, lambda *args: gap("Metal shaders, which torch.compile also needs"))
     # Lightning and others take MPS for absent unless the processor is a Mac's.
-    platform.processor = lambda: "arm"  # type: ignore[assignment]
+    platform.processor = lambda: "arm"
     _add_events(native)
     _add_storages()
     backend: Any = torch.backends.mps

@@ -215,7 +215,9 @@ class Call {
         argument = cpu_generator_of(generator);
       } else {
         const auto* alias = parameters[i].alias_info();
-        argument = to_cpu(argument, alias && alias->isWrite(), /*is_index=*/argument.isOptionalTensorList());
+        const auto* list = parameters[i].type()->castRaw<c10::ListType>();
+        const bool is_index = list && list->getElementType()->kind() == c10::TypeKind::OptionalType;
+        argument = to_cpu(argument, alias && alias->isWrite(), is_index);
       }
     }
     if (mixed_ && !(flags_ & (kMixesDevices | kFallsBack))) call_python("mixed_devices", op_, given);
@@ -250,7 +252,7 @@ class Call {
 
   // A CPU tensor may be a scalar, or an index of advanced indexing, which comes as a list of optional tensors.
   IValue to_cpu(const IValue& value, bool is_written, bool is_index) {
-    if (value.isTensorList() || value.isOptionalTensorList()) {
+    if (value.isTensorList() || (is_index && value.isList())) {
       return map_list(value, [&](const IValue& element) { return to_cpu(element, is_written, is_index); });
     }
     if (value.isDevice() && value.toDevice().is_mps()) return c10::Device(c10::kCPU);
@@ -266,7 +268,8 @@ class Call {
       return value;
     }
     auto known = std::find_if(tensors_.begin(), tensors_.end(), [&](auto& pair) { return pair.first.is_same(tensor); });
-    Tensor cpu = known != tensors_.end() ? known->second : tensor_like(tensor, cpu_storage(tensor.storage()), DispatchKey::CPU);
+    Tensor cpu =
+        known != tensors_.end() ? known->second : tensor_like(tensor, cpu_storage(tensor.storage()), DispatchKey::CPU);
     tensors_.emplace_back(tensor, cpu);
     if (is_written) written_.emplace_back(tensor, cpu);
     return cpu;
@@ -279,7 +282,9 @@ class Call {
     for (auto& [original, stand_in] : tensors_) {
       if (stand_in.is_same(cpu)) return original;
     }
-    if (cpu.scalar_type() == at::kDouble || cpu.scalar_type() == at::kComplexDouble) call_python("double_result", op_, {});
+    if (cpu.scalar_type() == at::kDouble || cpu.scalar_type() == at::kComplexDouble) {
+      call_python("double_result", op_, {});
+    }
     if (cpu.layout() != at::kStrided || cpu.is_quantized() || cpu.is_nested()) call_python("exotic_result", op_, {});
     return tensor_like(cpu, mps_storage(cpu.storage()), DispatchKey::MPS);
   }
@@ -323,7 +328,9 @@ struct Kernel final : c10::OperatorKernel {
   }
 };
 
-torch::CppFunction kernel(int flags) { return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(flags)); }
+torch::CppFunction kernel(int flags) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(flags));
+}
 
 // Never destroyed: at exit, torch may be gone first.
 torch::Library& new_library(const char* name_space) {

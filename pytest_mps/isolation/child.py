@@ -34,6 +34,7 @@ class Duties:
     health_check: Callable[[], str | None]
     # Is given a reader of the standard error that pytest did not capture.
     follow_stderr: Callable[[Callable[[], str]], None]
+    prepare: Callable[..., None]
 
 
 class Child:
@@ -127,6 +128,8 @@ class Child:
             if item is not self._prepared_for:
                 self._tear_down_for(item)
             self._prepared_for = catalog.find(job.next_key) if job.next_key else None
+            if job.preparation:
+                self._duties.prepare(*job.preparation)
             observer.run(item, self._prepared_for, 0 if job.excused else failures_left)
             compat.flush_coverage()
         troubled = item is None or observer.troubled

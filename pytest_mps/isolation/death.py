@@ -24,6 +24,8 @@ class Death(NamedTuple):
     signal: str = ""
     stdout: str = ""
     stderr: str = ""
+    # The Python thread that died, if one did.
+    thread: int = 0
     # The suite's own Python frames, innermost first.
     frames: tuple[str, ...] = ()
 
@@ -32,9 +34,11 @@ class Death(NamedTuple):
         """`status` is from `waitpid`; `limit` is given if the process was ended for passing it."""
         frames = own_frames(dump)
         if limit is not None:
-            return cls("timeout", f"no result after {limit:g} s", "", stdout, stderr, frames)
+            return cls("timeout", f"no result after {limit:g} s", "", stdout, stderr, 0, frames)
+        current = re.search(r"^Current thread (0x\w+)", dump, re.MULTILINE)
+        thread = int(current[1], 16) if current else 0
         name = signal_name(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else ""
-        return cls("crash", name or f"exit status {os.WEXITSTATUS(status)}", name, stdout, stderr, frames)
+        return cls("crash", name or f"exit status {os.WEXITSTATUS(status)}", name, stdout, stderr, thread, frames)
 
     @property
     def native(self) -> list[str]:

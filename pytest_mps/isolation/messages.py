@@ -30,6 +30,8 @@ class Job(NamedTuple):
     pause_after: bool = False
     # A failure may turn out to be an xfail, so it does not count towards --maxfail.
     excused: bool = False
+    # Arguments for the child's `prepare` duty, which is called before the test if there are any.
+    preparation: tuple[str, ...] = ()
 
 
 # From the supervisor.

@@ -27,6 +27,13 @@ def set_error(report: pytest.TestReport, exception: str, message: str, of_wide_f
     vars(report)["mps_error"] = (exception, message[:_MESSAGE_CHARS], of_wide_fixture)
 
 
+def fail_report(report: pytest.TestReport, message: str) -> None:
+    """Fail a phase that raised nothing."""
+    report.outcome, report.longrepr = "failed", message
+    vars(report).pop("wasxfail", None)
+    set_error(report, "", message)
+
+
 def error_of(report: pytest.TestReport) -> Error | None:
     error = vars(report).get("mps_error")
     return Error(*error) if error else None

@@ -10,6 +10,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from pytest_mps import compat
 from pytest_mps.isolation.blackbox import STACK_SIGNAL, Blackbox
@@ -147,12 +148,13 @@ class Process:
             2: process.box.open("console.err"),
             **(descriptors or {}),
         }
-        actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in passed.items()]
+        actions: list[tuple[Any, ...]] = [] if 0 in passed else [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+        actions += [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in passed.items() if ours != theirs]
         process.pid = os.posix_spawn(
             command[0],
             list(command),
             environ,
-            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), *actions],
+            file_actions=actions,
             setpgroup=process._group,
         )
         return process

@@ -1,15 +1,13 @@
 """What the Markdown and HTML reports say, apart from how they say it."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pytest_mps.diagnose.causes import NEXT_STEPS
+from pytest_mps.diagnose.causes import NEXT_STEPS, telling_line
 from pytest_mps.manifest.entries import DEATHS
 from pytest_mps.manifest.environment import Environment
-from pytest_mps.plaintext import without_colour
 from pytest_mps.records import Record
 
 TOTALS = ("pass", "fail", "crash", "timeout", "skip")
@@ -49,7 +47,7 @@ class Digest:
 
     def add(self, record: Record) -> None:
         self.totals[record.environment][record.outcome] += 1
-        if record.verdict not in ("passed", "skipped") or record.retried:
+        if record.verdict not in ("passed", "skipped") or record.retried or record.fallbacks:
             self.records.append(record)
 
     def environments(self) -> list[tuple[Environment, Counter[str]]]:
@@ -77,6 +75,12 @@ class Digest:
     def missing_operators(self) -> list[Group]:
         return _ranked(self._where(_lacks_operator), lambda record: record.op)
 
+    def fallbacks(self) -> list[Group]:
+        each = [
+            replace(r, kind="cpu-fallback", op=op) for r in self._where(lambda r: r.fallbacks) for op in r.fallbacks
+        ]
+        return _ranked(each, lambda record: record.op)
+
     def other_failures(self) -> list[Group]:
         failures = self._where(lambda r: r.outcome == "fail" and not r.marked_xfail and not _lacks_operator(r))
         return _ranked(failures, lambda record: record.kind or "other")
@@ -103,9 +107,3 @@ def _ranked(records: Iterable[Record], title: Callable[[Record], str]) -> list[G
     for record in records:
         groups[title(record)].append(record)
     return sorted((Group(*pair) for pair in groups.items()), key=lambda group: (-group.tests, group.title))
-
-
-def telling_line(message: str) -> str:
-    lines = without_colour(message).strip().splitlines() or [""]
-    line = next((line for line in lines if re.search(r"assert|error", line, re.IGNORECASE)), lines[-1])
-    return re.sub(r"\b(?:0x[0-9a-f]+|\d+)\b", "N", re.sub(r"(?<!\S)/\S*/", "", line))[:200]

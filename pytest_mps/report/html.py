@@ -54,6 +54,7 @@ def _body(digest: Digest) -> Iterator[str]:
     yield from _changes(digest)
     yield from _groups("Crashes and timeouts by cause", crashes)
     yield from _groups("Missing operators", operators)
+    yield from _groups("Operators that fall back to the CPU", digest.fallbacks())
     yield from _groups("Other failures by kind", failures)
     yield from _tests(digest)
 
@@ -119,6 +120,7 @@ def _tests(digest: Digest) -> Iterator[str]:
     for record, facets in rows:
         data = " ".join(f'data-{facet}="{_text(value)}"' for facet, value in facets.items())
         lines = [facets["environment"], *record.retried, *record.message.splitlines(), *record.stack]
+        lines += [*record.diagnosis, *(f"falls back: {op}" for op in record.fallbacks)]
         details = "\n".join(map(_text, lines))
         yield (
             f"<tr {data}><td><details><summary><code>{_text(record.nodeid)}</code></summary><pre>{details}</pre>"

@@ -49,6 +49,9 @@ class _Page:
         if operators := digest.missing_operators():
             rows = [f"[ ] {code(group.title)} blocks {count(group.tests, 'test')}" for group in operators]
             yield from ("", "## Missing operators", "", *self._list(rows, "operators"))
+        if fallbacks := digest.fallbacks():
+            rows = [f"[ ] {code(group.title)} in {count(group.tests, 'test')}" for group in fallbacks]
+            yield from ("", "## Operators that fall back to the CPU", "", *self._list(rows, "operators"))
         yield from self._groups("Other failures by kind", digest.other_failures())
         if self._shortened:
             yield from ("", "Lists were shortened to fit GitHub's size limit. The HTML report has everything.")
@@ -83,7 +86,7 @@ class _Page:
 
     def _test(self, record: Record) -> str:
         where = f" on {code(str(record.environment))}" if len(self._digest.totals) > 1 else ""
-        return code(record.nodeid) + where
+        return code(record.nodeid) + where + (f", reproduced by {code(record.repro)}" if record.repro else "")
 
     def _list(self, rows: Sequence[str], noun: str = "lines", total: int | None = None) -> Iterator[str]:
         yield from (f"- {row}" for row in rows[: self._rows])

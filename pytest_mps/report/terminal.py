@@ -28,6 +28,10 @@ def header(context: Context) -> str:
     return f"mps: device={devices}, isolate={context.settings.isolate}, {entries} in {_manifest_name(context)}"
 
 
+def _gist_of_diagnosis(record: Record) -> str:
+    return f"{record.op}, {record.repro or 'no reproducer'}" if len(record.diagnosis) > 1 else record.diagnosis[0]
+
+
 @dataclass
 class Summary:
     context: Context
@@ -85,6 +89,8 @@ class Summary:
                 yield f"No @env line names '{environment}', so it {lender} as with --mps-strict=off."
         yield from (line for notice in findings.notices for line in notice.splitlines())
         yield from listing("Flaky, passed on a retry", [f"{r.nodeid}  {'; '.join(r.retried)}" for r in tally.retried])
+        ranked = [f"{op}  in {count(tests, 'test')}" for op, tests in tally.fallbacks.most_common()]
+        yield from listing("Fell back to the CPU", ranked)
         if self.complete:
             wide = tally.stale_wide_entries(findings.roots)
             yield from listing("Stale entries, under which every test passes", list(map(format_entry, wide)))
@@ -105,6 +111,7 @@ class Summary:
             for nodeid, outcome, text in findings.faults
         ]
         yield from listing("Faults in fixtures, which no entry can excuse", faults)
+        yield from listing("Diagnosed", [f"{r.nodeid}  {_gist_of_diagnosis(r)}" for r in tally.diagnosed])
         yield from listing("Not recorded", [f"{r.nodeid}  {why_unexplained(r)}" for r in self.unexplained])
         yield from findings.stopped.splitlines()
 

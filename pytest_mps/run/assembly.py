@@ -1,5 +1,6 @@
 """Which plugins each kind of process gets."""
 
+import time
 from typing import Any
 
 import pytest
@@ -10,6 +11,7 @@ from pytest_mps.devices.names import CPU, as_device
 from pytest_mps.devices.probe import ALL_DEVICES
 from pytest_mps.devices.selection import selection_of
 from pytest_mps.devices.watch import DeviceWatch
+from pytest_mps.diagnose.tracing import start_tracer
 from pytest_mps.isolation.blackbox import Blackbox
 from pytest_mps.isolation.catalog import Catalog
 from pytest_mps.isolation.child import Duties
@@ -21,6 +23,7 @@ from pytest_mps.report.publishing import require_known_format
 from pytest_mps.run.collection import CollectionNotes, ImportStandIns, LeaveOut
 from pytest_mps.run.context import Context
 from pytest_mps.run.driver import Driver
+from pytest_mps.run.inspection import Comparison, FallbackAudit
 from pytest_mps.run.recorder import Recorder
 from pytest_mps.run.sharding import Sharding
 from pytest_mps.settings import Settings
@@ -32,6 +35,7 @@ def assemble_run(
     machine: Machine,
     spawner: Spawner,
     dead_files: dict[str, list[Any]],
+    first_calls: list[str],
 ) -> None:
     register = config.pluginmanager.register
     from_controller = (compat.worker_input(config) or {}).get("mps")
@@ -48,7 +52,9 @@ def assemble_run(
     if selection.wants_all:
         selection.devices = list(dict.fromkeys([*machine.usable(ALL_DEVICES), *selection.named]))
     expectations = Expectations(manifest, [device.type for device in selection.devices])
-    context = Context(config, settings, selection, machine, manifest_text, expectations)
+    context = Context(config, settings, selection, machine, manifest_text, expectations, first_calls)
+    context.began = from_controller["began"] if from_controller else time.time()
+    machine.forbids_fallback = settings.fallback == "error"
     if not config.getoption("collectonly"):
         machine.start_probe(selection.devices)
     if not from_controller:
@@ -78,9 +84,14 @@ def _test_runner_plugins(config: pytest.Config, settings: Settings) -> Duties:
     watch, catalog = DeviceWatch(selection_of(config), settings.default_device), Catalog()
     config.pluginmanager.register(watch, "mps-device-watch")
     config.pluginmanager.register(catalog, "mps-catalog")
+    config.pluginmanager.register(
+        FallbackAudit(selection_of(config), watch, settings.fallback == "error"), "mps-fallbacks"
+    )
+    if settings.compare:
+        config.pluginmanager.register(Comparison(), "mps-comparison")
     if not config.pluginmanager.has_plugin("pytest_forked"):
         config.addinivalue_line("markers", "forked: the same as mps_isolate")
-    return Duties(catalog, watch.problem, lambda reader: setattr(watch, "uncaptured_stderr", reader))
+    return Duties(catalog, watch.problem, lambda reader: setattr(watch, "uncaptured_stderr", reader), start_tracer)
 
 
 def _watch_worker_imports(config: pytest.Config, box: Blackbox, settings: Settings) -> None:
@@ -92,6 +103,9 @@ def _watch_worker_imports(config: pytest.Config, box: Blackbox, settings: Settin
 def _check_outputs(settings: Settings) -> None:
     if settings.update:
         files.require_writable(settings.manifest.resolve(), "the manifest")
+    if settings.diagnose or settings.compare:
+        folder = settings.repro_dir  # Not made until there is something to put in it.
+        files.require_writable(folder / "script.py" if folder.exists() else folder, "reproducers")
     if settings.report:
         require_known_format(settings.report)
     for path, purpose in settings.outputs():

@@ -46,6 +46,9 @@ class Context:
     machine: Machine
     manifest_text: str
     expectations: Expectations
+    # What a new interpreter must call first, and when the run began.
+    first_calls: list[str]
+    began: float = 0.0
     findings: Findings = field(default_factory=Findings)
 
     @property

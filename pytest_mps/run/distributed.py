@@ -51,6 +51,7 @@ class Controller:
         box = Blackbox.create(self._folder.folder)
         self._boxes[node.gateway.id] = box, set(self._dead_files)
         node.workerinput["mps"] = {
+            "began": self._context.began,
             "box": str(box.folder),
             "dead_files": dict(self._dead_files),
             "manifest": self._context.manifest_text,

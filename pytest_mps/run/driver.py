@@ -111,7 +111,8 @@ class _Protocol:
                 result = executor.retry(plan, result[1])
                 self._pass_on_exit(result[0])
             result = result[0], executor.confirmed(plan, *result)
-        except RunStopped as error:
+            result = result[0], executor.diagnosed(plan, *result)
+        except (RunStopped, InputError) as error:
             advice = self._device_advice() if isinstance(error, DeviceLost) else ""
             self._stop(f"{error}{advice}", pytest.ExitCode.INTERNAL_ERROR)
         if result is not None:

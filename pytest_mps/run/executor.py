@@ -7,10 +7,11 @@ from functools import cached_property
 import pytest
 
 from pytest_mps.devices.forking import choose_start
+from pytest_mps.diagnose.reproducers import Reproducers
 from pytest_mps.isolation.attempt import Attempt
 from pytest_mps.isolation.child import Duties
 from pytest_mps.isolation.limits import TimeLimits
-from pytest_mps.isolation.messages import Job
+from pytest_mps.isolation.messages import Job, Limits
 from pytest_mps.isolation.observer import Observer
 from pytest_mps.isolation.starters import Forker, Spawner
 from pytest_mps.isolation.supervisor import Supervisor
@@ -21,11 +22,13 @@ from pytest_mps.records import Record
 from pytest_mps.run.collection import ImportItem
 from pytest_mps.run.confirmation import confirm
 from pytest_mps.run.context import Context
+from pytest_mps.run.diagnosing import discard_divergence, with_diagnosis, with_divergence
 from pytest_mps.run.observation import observe
 from pytest_mps.run.planning import Plan, Route
 from pytest_mps.run.reporting import make_report
 from pytest_mps.settings import DEFAULT_TIMEOUT
 
+_TRACER_SLOWDOWN = 10
 _NOT_COLLECTED = (
     "The child process did not collect this test, so it did not run. Make its parameters the same in every "
     "process, or use --mps-start=fork."
@@ -114,12 +117,27 @@ class Executor:
                 death = self._spawner.start_with(only=only).death_while_collecting(self._settings.import_timeout)
                 return observe(plan, Attempt(death=death, phase="import"))
             rerun = self.supervisor.run_alone([*earlier, self.job(plan)], quiet=True)
+            discard_divergence(rerun)
             return observe(plan, rerun) if rerun and (rerun.reports or rerun.death) and not rerun.exited else None
 
         record = confirm(record, history[: attempt.predecessors], rerun_after, lambda r: explains(plan.expectation, r))
         if record.confirmation == "victim" and plan.route is Route.SHARED_CHILD:
             self.supervisor.retire_shared()  # Or every later victim of the same culprit would be bisected too.
         return record
+
+    def diagnosed(self, plan: Plan, attempt: Attempt, record: Record) -> Record:
+        context, settings = self._context, self._settings
+        if not (settings.compare or settings.diagnose):
+            return record
+        reproducers = Reproducers(settings.repro_dir, context.first_calls, context.began)
+        record = with_divergence(record, attempt, reproducers)
+
+        def rerun_traced(*preparation: str) -> Attempt | None:
+            job = self.job(plan)
+            limits = Limits(job.limits.total * _TRACER_SLOWDOWN, job.limits.call * _TRACER_SLOWDOWN)
+            return self.supervisor.run_alone([job._replace(limits=limits, preparation=preparation)], quiet=True)
+
+        return with_diagnosis(plan, record, attempt, rerun_traced, reproducers) if settings.diagnose else record
 
     def close(self, interrupted: bool) -> None:
         self._spawner.close()

@@ -45,6 +45,7 @@ def observe(plan: Plan, attempt: Attempt) -> Record:
         environment=plan.environment,
         dtype=plan.dtype,
         expected=plan.expectation.text,
+        fallbacks=tuple(dict.fromkeys(op for report in reports for op in getattr(report, "mps_fallbacks", ()))),
         duration=round(duration, 6),
         **facts,
     )

@@ -31,6 +31,8 @@ def reports_for(plan: Plan, attempt: Attempt, record: Record) -> list[pytest.Tes
         assert entry is not None
         return _unrun(plan.item, entry)
     reports = _completed(plan, attempt)
+    if record.diagnosis and (diagnosed := next(filter(is_own_failure, reports), None)):
+        diagnosed.sections = [*diagnosed.sections, ("Diagnosis", no_commands("\n".join(record.diagnosis)))]
     if entry is None or record.verdict in ("passed", "skipped"):
         return reports
     if record.verdict == "xfailed":

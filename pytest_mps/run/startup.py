@@ -97,7 +97,9 @@ class Startup:
             assembly.assemble_child(self.config, settings, self._spawned, self._shared)
         else:
             dead_files = self.handoff.dead_files if self.handoff else {}
-            assembly.assemble_run(self.config, settings, self.machine, self.spawner, dead_files)
+            assembly.assemble_run(
+                self.config, settings, self.machine, self.spawner, dead_files, self.invocation.first_calls
+            )
             if dead_files:
                 self.config.option.no_header = True  # The first try printed it.
 
@@ -114,7 +116,7 @@ class Startup:
             from pytest_mps.emulate import build, loader
 
             build.ensure_built()
-            self.invocation.first_calls[:] = [f"{loader.__name__}:start"]
+            self.invocation.first_calls[:] = [loader.START]
             too_late |= "torch" in sys.modules
         return too_late
 
@@ -123,8 +125,8 @@ class Startup:
         wanted = self._settings.fallback
         if not wanted:
             return False
-        too_late = "torch" in sys.modules and wanted != fallback_in_effect()
-        os.environ[FALLBACK_VARIABLE] = self.invocation.environ[FALLBACK_VARIABLE] = "1" if wanted == "on" else "0"
+        too_late = "torch" in sys.modules and (wanted == "off") != (fallback_in_effect() == "off")
+        os.environ[FALLBACK_VARIABLE] = self.invocation.environ[FALLBACK_VARIABLE] = "0" if wanted == "off" else "1"
         return too_late
 
     def _needs_guard(self, to_start_afresh: bool) -> bool:

@@ -19,6 +19,8 @@ class Tally:
         self.retried: list[Record] = []
         self.known: Counter[str] = Counter()
         self.flaky_entries = 0
+        self.fallbacks: Counter[str] = Counter()
+        self.diagnosed: list[Record] = []
         self._matched: set[int] = set()
         # For each wide entry, whether every test under it has passed.
         self._all_passed: dict[Entry, bool] = {}
@@ -28,6 +30,9 @@ class Tally:
         self.environments[record.environment] = None
         index = self._expectations.index
         self._matched.update(map(id, (*index.exact(record.nodeid), *index.wide(record.nodeid))))
+        self.fallbacks.update(record.fallbacks)
+        if record.diagnosis:
+            self.diagnosed.append(record)
         if record.stale:
             self.stale.append(record)
         elif record.verdict == "failed":

@@ -1,0 +1,56 @@
+"""`pytest-mps run`"""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_mps.devices.names import parse_devices
+from pytest_mps.diagnose.causes import classify
+from pytest_mps.errors import InputError
+from pytest_mps.plaintext import inert
+from pytest_mps.report.wording import EMULATED, listing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="D", help="refuse to start unless this device is usable")
+    parser.add_argument("--emulate", action="store_true", help="provide an mps device that computes on the CPU")
+    parser.add_argument("--repro-dir", type=Path, default=Path("mps-repro"), metavar="PATH", help="default: mps-repro")
+    parser.add_argument("script", metavar="SCRIPT")
+    parser.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS", help="passed to the script")
+
+
+def run(args: argparse.Namespace) -> int:
+    # These load pytest, which the other commands do without.
+    from pytest_mps.devices.machine import Machine
+    from pytest_mps.diagnose.diagnosis import diagnose
+    from pytest_mps.diagnose.reproducers import Reproducers
+    from pytest_mps.diagnose.script_runner import Script
+    from pytest_mps.emulate import build, loader
+
+    if not Path(args.script).is_file():
+        raise InputError(f"{args.script}: no such file. Name a Python script.")
+    machine, first_calls = Machine(), [loader.START] if args.emulate else []
+    if args.emulate:
+        machine.emulate_mps(build.ensure_built().torch_version)
+        _tell([EMULATED])
+    machine.require(parse_devices(args.device, "--device") if args.device else [])
+    script = Script([args.script, *args.args], first_calls)
+    ending = script.run()
+    _tell(listing("Fell back to the CPU", ending.fallbacks))
+    if (fault := ending.fault) is None:
+        return ending.exit_code
+    cause = classify(fault if isinstance(fault, str) else fault.stderr)
+    _tell([] if isinstance(fault, str) else fault.describe(f"in {args.script}").splitlines())
+    _tell([f"kind: {cause.kind}", f"next: {cause.next_step}"])
+    if ending.uses_torch:
+        _tell(["Running the script again under the tracer, with its output hidden. Ctrl-C stops that."])
+        _tell(diagnose(fault, script.rerun_traced, Reproducers(args.repro_dir, first_calls, time.time())).lines)
+    return ending.exit_code
+
+
+def _tell(lines: Iterable[str]) -> None:
+    """Standard output is the script's alone."""
+    for line in lines:
+        print(f"pytest-mps: {inert(line)}".rstrip(), file=sys.stderr)
