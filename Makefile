@@ -3,7 +3,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN = $(abspath $(VENV))/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench campaign
 
 demo: $(VENV)/.package
 	@PATH="$(BIN):$$PATH" examples/demo.sh
@@ -16,11 +16,23 @@ lint: $(VENV)/.tools
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
+# An environment of its own, because a peer needs an older pytest.
+bench: $(VENV)-bench/.peers
+	"$(VENV)-bench/bin/python" benchmarks/run.py $(ARGS)
+
+campaign: $(VENV)/.tools
+	"$(BIN)/python" tests/campaign.py $(ARGS)
+
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"
-	"$(BIN)/python" -m pip install --quiet "$(TORCH)" numpy --editable .
+	"$(BIN)/python" -m pip install --quiet "$(TORCH)" numpy --editable ".[emulate]"
 	@touch "$@"
 
 $(VENV)/.tools: $(VENV)/.package requirements-dev.txt
 	"$(BIN)/python" -m pip install --quiet --requirement requirements-dev.txt
+	@touch "$@"
+
+$(VENV)-bench/.peers: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv "$(VENV)-bench"
+	"$(VENV)-bench/bin/python" -m pip install --quiet "$(TORCH)" numpy --editable ".[emulate]" -r benchmarks/requirements.txt
 	@touch "$@"

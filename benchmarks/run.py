@@ -1,0 +1,40 @@
+"""Runs the benchmarks. `make bench` installs what they need."""
+
+import argparse
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import manifest
+import overheads
+import peers
+
+BENCHMARKS = {
+    function.__name__: function
+    for function in (
+        *(peers.tiny, peers.kornia, peers.waiting, peers.aborting),
+        *(overheads.inactive, overheads.scale, overheads.tracer, manifest.matching),
+    )
+}
+_PACKAGES = ("pytest", "torch", "pytest-xdist", "pytest-forked", "pytest-isolate", "pytest-isolated")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--kornia", type=Path, metavar="FOLDER", help="a checkout of github.com/kornia/kornia")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    print(", ".join(f"{name} {version(name)}" for name in _PACKAGES))
+    for name in args.names or BENCHMARKS:
+        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = args.kornia if name == "kornia" else Path(scratch)
+            for line in BENCHMARKS[name](folder, args.rounds) if folder else ["left out: give --kornia=FOLDER"]:
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
