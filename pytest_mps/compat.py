@@ -56,6 +56,14 @@ def fixture_definitions(metafunc: pytest.Metafunc, name: str) -> Sequence[pytest
     return metafunc._arg2fixturedefs.get(name) or ()
 
 
+def fixtures_of(item: pytest.Item) -> set[pytest.FixtureDef[Any]]:
+    """Those that a test is known to need before it runs."""
+    info = getattr(item, "_fixtureinfo", None)
+    found = (definitions[-1] for definitions in info.name2fixturedefs.values()) if info else ()
+    # pytest makes a fixture of each plain parameter.
+    return {fixture for fixture in found if getattr(fixture.func, "__name__", "") != "get_direct_param_fixture_func"}
+
+
 def is_parametrized(metafunc: pytest.Metafunc, name: str) -> bool:
     return any(name in call.params for call in metafunc._calls[:1])
 
@@ -157,6 +165,10 @@ def in_xdist_worker() -> bool:
 
 def worker_input(config: pytest.Config) -> dict[str, Any] | None:
     return getattr(config, "workerinput", None)
+
+
+def worker_count(config: pytest.Config) -> int:
+    return int((worker_input(config) or {}).get("workercount", 1))
 
 
 def worker_output(config: pytest.Config) -> dict[str, Any]:

@@ -30,6 +30,7 @@ OPTIONS = (
     Option("start", "auto|fork|spawn", "how children start (default: auto)"),
     Option("timeout", "SECONDS", "limit for one test, 0 for none (default: 600)"),
     Option("import-timeout", "SECONDS", "limit for importing one file (default: the test limit, at least 20)"),
+    Option("max-memory", "SIZE", "replace a child that holds more, as 3GB; 0 for no limit (default: 2/5 of memory)"),
     Option("retries", "N", "rerun an unexpected crash or timeout up to N times (default: 0)"),
     Option("manifest", "PATH", "the known-failure list (default: mps-known-failures.txt in the rootdir)"),
     Option("strict", "on|off", "whether a listed test that passes fails the run (default: on)"),

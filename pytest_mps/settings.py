@@ -45,6 +45,8 @@ class Settings:
     # None if the run does not say; 0 is no limit.
     timeout: float | None
     import_timeout: float
+    # In bytes. None if the run does not say; 0 is no limit.
+    max_memory: int | None
     retries: int
     manifest: Path
     manifest_named: bool
@@ -79,6 +81,7 @@ class Settings:
             start=values.choice("start", "auto", "fork", "spawn") or "auto",
             timeout=timeout,
             import_timeout=import_timeout,
+            max_memory=values.size("max-memory"),
             retries=values.count("retries"),
             manifest=manifest or config.rootpath / DEFAULT_NAME,
             manifest_named=manifest is not None,
@@ -152,6 +155,16 @@ class _Values:
         if not 0 <= seconds <= _LONGEST_TIMEOUT:
             raise InputError(f"{where}: {value!r} is not a number of seconds. Write, say, 60, or 0 for no limit.")
         return seconds
+
+    def size(self, name: str) -> int | None:
+        value, where, _ = self._get(name)
+        if value in ("", "0"):
+            return int(value) if value else None
+        if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*([kmgt])(?:i?b)?", value.lower())):
+            raise InputError(
+                f"{where}: {value!r} is not a size with a unit. Write, say, 3GB, 500MB, or 0 for no limit."
+            )
+        return math.ceil(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
 
     def count(self, name: str) -> int:
         value, where, _ = self._get(name)

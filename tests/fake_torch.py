@@ -57,6 +57,10 @@ def set_default_device(name):
 
 class _Mps:
     queued_error = None
+    held = 0
+
+    def driver_allocated_memory(self):
+        return self.held
 
     def is_available(self):
         return os.environ.get("FAKE_MPS") != "absent"

@@ -48,6 +48,18 @@ def synchronize(devices: Iterable[Device]) -> None:
                 backend.synchronize(device.number)
 
 
+def memory_held(device: Device) -> int:
+    """Bytes, caches included: on MPS that is all that Metal has allocated for the process."""
+    if (torch := sys.modules.get("torch")) is None:
+        return 0
+    try:
+        if device.type == "mps":
+            return int(torch.mps.driver_allocated_memory()) if torch.backends.mps.is_available() else 0
+        return int(getattr(torch, device.type).memory_reserved(device.number)) if is_started(device) else 0
+    except Exception:
+        return 0  # The health check is what reports a broken device.
+
+
 def is_started(device: Device) -> bool:
     backend = getattr(sys.modules.get("torch"), device.type, None)
     return backend is not None and device.type in ("cuda", "xpu") and bool(backend.is_initialized())

@@ -9,6 +9,7 @@ import pytest
 from pytest_mps.devices import kernels
 from pytest_mps.devices.names import CPU, Device
 from pytest_mps.devices.selection import Selection
+from pytest_mps.isolation.memory import host_memory_over
 from pytest_mps.isolation.observer import fail_report, mark_spoiled
 
 # Apple's library prints these and carries on with garbage.
@@ -40,6 +41,10 @@ class DeviceWatch:
         devices.update(dict.fromkeys(filter(kernels.is_started, self._devices)))
         problems = (f"{device.id}: {problem}" for device in devices if (problem := kernels.problem_with(device)))
         return next(problems, None)
+
+    def memory_over(self, limit: int) -> int:
+        most = max([host_memory_over(limit), *map(kernels.memory_held, self._devices)])
+        return most if most > limit else 0
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -90,8 +95,10 @@ class DeviceWatch:
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        title = f"Captured stderr {report.when}"
-        stderr = "".join(text for name, text in report.sections if name == title) + self.uncaptured_stderr()
+        stderr = self.uncaptured_stderr()
+        if report.sections:
+            title = f"Captured stderr {report.when}"
+            stderr = "".join(text for name, text in report.sections if name == title) + stderr
         self.last_stderr = stderr
         if stderr and (match := _SILENT_FAULT.search(stderr)):
             mark_spoiled(report)

@@ -40,6 +40,8 @@ class Attempt:
     exited: m.Exited | None = None
     should_fail: str = ""
     should_stop: str = ""
+    # The bytes that the process held afterwards, if they passed its limit.
+    memory: int = 0
 
     def replay_side_effects(self, item: pytest.Item) -> None:
         for effect in self.side_effects:

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from pytest_mps.isolation.death import Death
+from pytest_mps.isolation.disk import writing_temporary_files
 
 # Asks for a stack dump. faulthandler needs no GIL for it, and suites leave this signal alone.
 STACK_SIGNAL = signal.SIGVTALRM
@@ -30,13 +31,21 @@ class Blackbox:
 
     @classmethod
     def create(cls, inside: Path | None = None) -> "Blackbox":
-        box = cls(tempfile.mkdtemp(prefix="pytest-mps-", dir=inside))
-        box.clear()
+        with writing_temporary_files():
+            box = cls(tempfile.mkdtemp(prefix="pytest-mps-", dir=inside))
+        for name in _FILES:
+            box.write(name, "\0" if name == "stage" else "")  # Later stages then need no room on the disk.
         return box
 
-    def clear(self) -> None:
-        for name in _FILES:
-            os.close(os.open(self.folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    def write(self, name: str, text: str) -> Path:
+        """For a box that no process uses yet."""
+        try:
+            with writing_temporary_files():
+                (self.folder / name).write_text(text, encoding="ascii")
+        except BaseException:
+            self.remove()
+            raise
+        return self.folder / name
 
     def open(self, name: str) -> int:
         if name not in self._descriptors:
@@ -61,6 +70,8 @@ class Blackbox:
         return os.fsdecode(os.pread(self.open("stage"), _TAIL_BYTES, 0).partition(b"\0")[0])
 
     def size(self, name: str) -> int:
+        if name.startswith("console"):
+            return os.lseek(self.open(name), 0, os.SEEK_END)  # Quicker, and harmless where every write appends.
         return os.fstat(self.open(name)).st_size
 
     def tail(self, name: str, since: int = 0) -> str:

@@ -35,6 +35,8 @@ class Duties:
     # Is given a reader of the standard error that pytest did not capture.
     follow_stderr: Callable[[Callable[[], str]], None]
     prepare: Callable[..., None]
+    # Is given a limit in bytes, and answers with the bytes in use if they pass it, or else 0.
+    memory_over: Callable[[int], int]
 
 
 class Child:
@@ -57,7 +59,7 @@ class Child:
         self._last_fixture = ""
         self._tearing_down: object = None
         self._stderr_read = 0
-        self._serving = False
+        self._serving = self._set_up = False
 
     def serve(self) -> NoReturn:
         status = 0
@@ -113,29 +115,36 @@ class Child:
             if order.check_health and (problem := self._duties.health_check()):
                 self._send(m.Unhealthy(problem))
                 return
+            console = self._console()
             for job in order.jobs:
-                done = self._run(job, order.failures_left, last=job is order.jobs[-1])
+                self._send(m.Started(console))
+                done = self._run(job, order, last=job is order.jobs[-1])
+                console = done.console
                 if done.paused:
                     self._send(done)
                     break
                 self._link.queue(done)
 
-    def _run(self, job: m.Job, failures_left: int, last: bool) -> m.Done:
-        self._send(m.Started(self._console()))
+    def _run(self, job: m.Job, order: m.Run, last: bool) -> m.Done:
         catalog, observer, session = self._duties.catalog, self._observer, self._session
         item = catalog.find(job.key)
         if item is not None:
             if item is not self._prepared_for:
                 self._tear_down_for(item)
             self._prepared_for = catalog.find(job.next_key) if job.next_key else None
+            self._set_up = False
             if job.preparation:
                 self._duties.prepare(*job.preparation)
-            observer.run(item, self._prepared_for, 0 if job.excused else failures_left)
+            if job.fixtures_only:
+                self._config.option.setuponly = True
+            observer.run(item, self._prepared_for, 0 if job.excused else order.failures_left)
             compat.flush_coverage()
         troubled = item is None or observer.troubled
         spoiled = troubled and (observer.spoiled or self._duties.health_check() is not None)
         stops = str(session.shouldfail or ""), str(session.shouldstop or "")
-        return m.Done(self._console(), last or troubled or job.pause_after or any(stops), spoiled, *stops)
+        memory = self._duties.memory_over(order.max_memory) if order.max_memory else 0
+        paused = last or troubled or job.pause_after or any(stops) or bool(memory)
+        return m.Done(self._console(), paused, spoiled, memory, *stops)
 
     def _tear_down_for(self, item: pytest.Item | None) -> None:
         try:
@@ -145,7 +154,7 @@ class Child:
         except BaseException:
             self._send(m.TeardownError(self._last_fixture, traceback.format_exc()))
 
-    def _send(self, message: object) -> None:
+    def _send(self, message: tuple[object, ...]) -> None:
         if getpid() != self._pid:
             _exit(0)  # A process that a test forked has returned into pytest.
         try:
@@ -171,6 +180,12 @@ class Child:
             self._send(message)
         else:
             self._link.queue(message)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if self._set_up:  # A plugin is running the test again.
+            self._send(m.Phase("setup"))
+        self._set_up = True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self) -> Generator[None]:

@@ -19,6 +19,8 @@ from pytest_mps.isolation.process import Process, flush_streams
 from pytest_mps.isolation.wire import Link, LinkLost
 
 _POLL_SECONDS = 0.1
+# Waking a sleeping reader costs the child more than a quick test does, so messages are left to gather.
+_GATHER_SECONDS = 0.004
 # For what is not a test: a health check, taking an order, exiting.
 _ANSWER_SECONDS = 120.0
 _EXIT_SECONDS = 10.0
@@ -59,7 +61,7 @@ class Handle:
         self.usable = True
         self.quiet = False
 
-    def send(self, message: object) -> None:
+    def send(self, message: tuple[object, ...]) -> None:
         # A child that has died shows as such at the next read, with the cause.
         with contextlib.suppress(LinkLost):
             self._link.send(message, _ANSWER_SECONDS)
@@ -91,9 +93,11 @@ class Handle:
     def busy(self) -> bool:
         return bool(self._pending)
 
-    def order(self, jobs: Sequence[m.Job], failures_left: int = 0, check_health: bool = False) -> None:
+    def order(
+        self, jobs: Sequence[m.Job], failures_left: int = 0, check_health: bool = False, max_memory: int = 0
+    ) -> None:
         self._pending.extend(jobs)
-        self.send(m.Run(list(jobs), failures_left, check_health or not self.history))
+        self.send(m.Run(list(jobs), failures_left, check_health or not self.history, max_memory))
 
     def next_attempt(self) -> Attempt:
         job = self._pending.popleft()
@@ -144,7 +148,7 @@ class Handle:
 
     def _finish(self, done: m.Done, attempt: Attempt) -> None:
         self._show_console(done.console)
-        attempt.should_fail, attempt.should_stop = done.should_fail, done.should_stop
+        attempt.should_fail, attempt.should_stop, attempt.memory = done.should_fail, done.should_stop, done.memory
         self.usable = not (done.spoiled or done.should_fail or done.should_stop)
         if done.paused:
             self._pending.clear()
@@ -166,7 +170,10 @@ class Handle:
         ended = False
         while True:
             try:
-                message = self._link.receive(0 if ended else _POLL_SECONDS)
+                if (message := self._link.receive(0)) is None and not ended:
+                    if self._pending:
+                        time.sleep(_GATHER_SECONDS)
+                    message = self._link.receive(_POLL_SECONDS)
             except LinkLost:
                 self._process.wait(_EXIT_SECONDS)
                 raise self._end(None, console_since) from None

@@ -32,6 +32,8 @@ class Job(NamedTuple):
     excused: bool = False
     # Arguments for the child's `prepare` duty, which is called before the test if there are any.
     preparation: tuple[str, ...] = ()
+    # Set the test up and tear it down, without calling it.
+    fixtures_only: bool = False
 
 
 # From the supervisor.
@@ -58,6 +60,8 @@ class Run(NamedTuple):
     # Failures until --maxfail stops the run; 0 is no limit.
     failures_left: int
     check_health: bool
+    # Bytes past which the child stops after a test; 0 is no limit.
+    max_memory: int
 
 
 class Stop(NamedTuple):
@@ -118,6 +122,8 @@ class Done(NamedTuple):
     console: tuple[int, int]
     paused: bool
     spoiled: bool
+    # The bytes in use, if they pass the limit.
+    memory: int
     should_fail: str
     should_stop: str
 

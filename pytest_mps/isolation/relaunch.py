@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pytest_mps import compat
 from pytest_mps.invocation import HANDOFF_VARIABLE, Invocation
+from pytest_mps.isolation.blackbox import Blackbox
 
 _BOOTSTRAP = f"""\
 import json, os, pkgutil, sys
@@ -36,7 +37,6 @@ class Handoff(NamedTuple):
 
 def relaunch_command(invocation: Invocation, handoff: Handoff) -> tuple[list[str], dict[str, str]]:
     """The command and its environment."""
-    file = Path(handoff.box, "handoff")
     run = {
         "folder": invocation.folder,
         "path": invocation.path,
@@ -46,6 +46,6 @@ def relaunch_command(invocation: Invocation, handoff: Handoff) -> tuple[list[str
         "first_calls": invocation.first_calls,
         "handoff": handoff,
     }
-    file.write_text(json.dumps(run), encoding="ascii")
+    file = Blackbox(handoff.box).write("handoff", json.dumps(run))
     command = [sys.executable, *compat.interpreter_flags(), "-c", _BOOTSTRAP]
     return command, {**invocation.environ, HANDOFF_VARIABLE: str(file)}

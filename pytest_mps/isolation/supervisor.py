@@ -2,15 +2,18 @@
 
 import fcntl
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import pytest
 
 from pytest_mps import compat
+from pytest_mps.isolation import disk
 from pytest_mps.isolation import messages as m
 from pytest_mps.isolation.attempt import Attempt, DeviceLost, Fault, RunStopped
 from pytest_mps.isolation.handle import Handle, NotRun
+from pytest_mps.isolation.memory import MemoryLimit
 from pytest_mps.isolation.starters import Starter
 
 # Fresh children in a row that may fail to reach a test before the run gives up.
@@ -19,7 +22,8 @@ _Result = TypeVar("_Result")
 
 
 class Supervisor:
-    def __init__(self, config: pytest.Config, starter: Starter, teardown_seconds: float) -> None:
+    def __init__(self, config: pytest.Config, starter: Starter, teardown_seconds: float, max_memory: int) -> None:
+        self.memory = MemoryLimit(max_memory)
         self._config = config
         self._starter = starter
         self._teardown_seconds = teardown_seconds
@@ -40,10 +44,11 @@ class Supervisor:
             if self._shared is None:
                 self._shared = self._fresh()
                 self.history = self._shared.history
+                self.memory.start_afresh()
             child = self._shared
             try:
                 if not child.busy:
-                    child.order([job, *upcoming()], failures_left, check_health=self._others_ran)
+                    child.order([job, *upcoming()], failures_left, self._others_ran, self.memory.bytes)
                     self._others_ran = False
                 result = child.next_attempt()
             except NotRun as error:
@@ -51,7 +56,7 @@ class Supervisor:
                     self.notices.append(f"A child ended after {child.history[-1].nodeid}: {error}")
                 self.retire_shared()
                 raise
-            if not child.usable:
+            if not child.usable or (result.memory and self.memory.wants_new_child(result)):
                 self.retire_shared()
             return result
 
@@ -88,7 +93,10 @@ class Supervisor:
             except NotRun as error:
                 last = error
             except OSError as error:
-                raise RunStopped(f"Cannot start a child: {error}. Free some disk space or memory.") from None
+                if error.errno in disk.NO_ROOM:
+                    raise disk.full_disk(tempfile.gettempdir()) from None
+                raise RunStopped(f"Cannot start a child: {error}. Free some memory, or raise that limit.") from None
+        disk.require_room(tempfile.gettempdir())
         if last.unhealthy:
             raise DeviceLost(f"Fresh children can no longer use the device ({last}).")
         raise RunStopped(f"{_FALSE_STARTS} children in a row ended before they could run a test.\n{last}")
@@ -102,14 +110,14 @@ class Supervisor:
         base_temp = base / f"child-{self.children}" if base and self.children else base
         junit = compat.junit_writer(self._config)
         self.children += 1
+        # A suite that needs no second child pays for no spare. This child may still be loading; the two overlap.
+        if self.children > 1:
+            self.expect_another_child()
         try:
             child.begin(m.Begin(str(base_temp or ""), "" if quiet else self._log_file, junit.family if junit else ""))
         except NotRun:
             self._retire(child)
             raise
-        # A suite that needs no second child pays for no spare.
-        if self.children > 1:
-            self.expect_another_child()
         return child
 
     def expect_another_child(self) -> None:

@@ -17,10 +17,12 @@ from pytest_mps.isolation.process import close_private, private_descriptors
 
 _HEADER = struct.Struct("!4sI")
 _MAGIC = b"\xf0mps"
+# A message travels as its class's name and its fields, which pickle handles without calling into Python.
+_CLASSES: dict[str, Any] = vars(messages)
 
 
 class LinkLost(Exception):
-    """The other side is gone, or a test closed, replaced or wrote to the pipe."""
+    """The other side is gone, or a test closed or replaced the pipe."""
 
 
 class _Pickler(pickle.Pickler):
@@ -56,17 +58,18 @@ class Link:
         self._identity = self._identify()
         self._received = bytearray()
         self._inbox: deque[object] = deque()
-        self._outbox: list[object] = []
+        self._outbox: list[tuple[object, ...]] = []
 
     def _identify(self) -> tuple[int, int]:
         return getpid(), fstat(self._outgoing).st_ino
 
-    def queue(self, message: object) -> None:
+    def queue(self, message: tuple[object, ...]) -> None:
         """Travels with the next `send`."""
-        self._outbox.append(message)
+        self._outbox.append((type(message).__name__, *message))
 
-    def send(self, message: object, patience: float | None = None) -> None:
-        batch, self._outbox = [*self._outbox, message], []
+    def send(self, message: tuple[object, ...], patience: float | None = None) -> None:
+        self.queue(message)
+        batch, self._outbox = self._outbox, []
         buffer = io.BytesIO()
         _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(batch)
         unsent = memoryview(_HEADER.pack(_MAGIC, buffer.tell()) + buffer.getvalue())
@@ -104,11 +107,16 @@ class Link:
         received = self._received
         while len(received) >= _HEADER.size:
             magic, size = _HEADER.unpack_from(received)
-            end = _HEADER.size + size
-            if magic == _MAGIC and len(received) < end:
+            if magic != _MAGIC:
+                # A test wrote to a descriptor that is not its own. The next message is whole all the same.
+                start = received.find(_MAGIC)
+                del received[: start if start > 0 else 1 - len(_MAGIC)]
+                continue
+            if len(received) < (end := _HEADER.size + size):
                 return
             try:
-                self._inbox.extend(pickle.loads(received[_HEADER.size : end]) if magic == _MAGIC else [LinkLost])
+                batch = pickle.loads(received[_HEADER.size : end])
+                self._inbox.extend(_CLASSES[name](*fields) for name, *fields in batch)
             except Exception:
                 self._inbox.append(LinkLost)
             del received[:end]

@@ -16,6 +16,7 @@ from pytest_mps.isolation.blackbox import Blackbox
 from pytest_mps.isolation.catalog import Catalog
 from pytest_mps.isolation.child import Duties
 from pytest_mps.isolation.imports import ImportWatch
+from pytest_mps.isolation.relaunch import Handoff
 from pytest_mps.isolation.starters import Spawned, Spawner
 from pytest_mps.manifest import store, text
 from pytest_mps.manifest.matching import Expectations
@@ -34,9 +35,10 @@ def assemble_run(
     settings: Settings,
     machine: Machine,
     spawner: Spawner,
-    dead_files: dict[str, list[Any]],
+    handoff: Handoff | None,
     first_calls: list[str],
 ) -> None:
+    dead_files = handoff.dead_files if handoff else {}
     register = config.pluginmanager.register
     from_controller = (compat.worker_input(config) or {}).get("mps")
     if from_controller:
@@ -52,7 +54,9 @@ def assemble_run(
     if selection.wants_all:
         selection.devices = list(dict.fromkeys([*machine.usable(ALL_DEVICES), *selection.named]))
     expectations = Expectations(manifest, [device.type for device in selection.devices])
-    context = Context(config, settings, selection, machine, manifest_text, expectations, first_calls)
+    context = Context(
+        config, settings, selection, machine, manifest_text, expectations, first_calls, guarded=bool(handoff)
+    )
     context.began = from_controller["began"] if from_controller else time.time()
     machine.forbids_fallback = settings.fallback == "error"
     if not config.getoption("collectonly"):
@@ -91,7 +95,13 @@ def _test_runner_plugins(config: pytest.Config, settings: Settings) -> Duties:
         config.pluginmanager.register(Comparison(), "mps-comparison")
     if not config.pluginmanager.has_plugin("pytest_forked"):
         config.addinivalue_line("markers", "forked: the same as mps_isolate")
-    return Duties(catalog, watch.problem, lambda reader: setattr(watch, "uncaptured_stderr", reader), start_tracer)
+    return Duties(
+        catalog,
+        watch.problem,
+        lambda reader: setattr(watch, "uncaptured_stderr", reader),
+        start_tracer,
+        watch.memory_over,
+    )
 
 
 def _watch_worker_imports(config: pytest.Config, box: Blackbox, settings: Settings) -> None:

@@ -49,6 +49,8 @@ class Context:
     # What a new interpreter must call first, and when the run began.
     first_calls: list[str]
     began: float = 0.0
+    # Whether this process is one of ours, which ends with the run.
+    guarded: bool = False
     findings: Findings = field(default_factory=Findings)
 
     @property

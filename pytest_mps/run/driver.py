@@ -1,5 +1,7 @@
 """Takes over pytest's per-test protocol: plan, run, judge, report."""
 
+import atexit
+import gc
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
@@ -19,13 +21,14 @@ from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.records import Record
 from pytest_mps.run.collection import ImportStandIns
 from pytest_mps.run.context import Context
+from pytest_mps.run.dead_fixtures import DeadFixtures
 from pytest_mps.run.executor import Executor
 from pytest_mps.run.observation import is_own_failure
 from pytest_mps.run.planning import Plan, Route, plan_for
 from pytest_mps.run.reporting import reports_for
 
-# Jobs in one order. More would save little, and an order is sent again after each failure.
-_BATCH = 64
+# Jobs in one order. A failure cancels the rest of an order, so orders grow only with the tests since the last one.
+_SMALLEST_ORDER, _LARGEST_ORDER = 16, 1024
 _SUSPECTS = 3
 _IN_ORDER = (Route.SHARED_CHILD, Route.THIS_PROCESS)
 
@@ -60,11 +63,20 @@ class Driver:
             raise
         finally:
             executor.close(interrupted)
+            if self._context.guarded and self._context.settings.isolate != "off":
+                _skip_last_collections()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if compat.worker_input(session.config) is not None:
             compat.worker_output(session.config)["mps"] = asdict(self._context.findings)
+
+
+def _skip_last_collections() -> None:
+    """pytest ends by collecting garbage several times, to find what tests left. None ran in this process."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        atexit.register(gc.unfreeze)
 
 
 class _Protocol:
@@ -74,6 +86,8 @@ class _Protocol:
         self._executor = executor
         self._recent: deque[str] = deque(maxlen=_SUSPECTS)
         self._checked = False
+        self._uneventful = 0
+        self._dead_fixtures = DeadFixtures(session.items, executor.try_fixtures)
         # Only pytest's own loop promises the order of `session.items`. Under any other, such as xdist's,
         # just the next test is known, so the child is given one job at a time.
         loops = compat.hook_implementations(session.config, "pytest_runtestloop")
@@ -108,10 +122,11 @@ class _Protocol:
                 self._recent.append(plan.nodeid)
             result = attempt, executor.judged(plan, attempt)
             while executor.wants_retry(plan, result[1]):
-                result = executor.retry(plan, result[1])
+                result = executor.retry(plan, *result)
                 self._pass_on_exit(result[0])
             result = result[0], executor.confirmed(plan, *result)
             result = result[0], executor.diagnosed(plan, *result)
+            self._dead_fixtures.note(item, result[1])
         except (RunStopped, InputError) as error:
             advice = self._device_advice() if isinstance(error, DeviceLost) else ""
             self._stop(f"{error}{advice}", pytest.ExitCode.INTERNAL_ERROR)
@@ -141,13 +156,13 @@ class _Protocol:
     def _upcoming(self) -> list[Job]:
         if not self._order_known:
             return []
-        plans = list(islice(self._ahead(), _BATCH + 1))
-        if any(plan.route is Route.OWN_CHILD for plan in plans):
-            self._executor.supervisor.expect_another_child()
+        size = min(_SMALLEST_ORDER + 2 * self._uneventful, _LARGEST_ORDER)
         jobs = []
-        for plan, after in pairwise(plans):
+        for plan, after in pairwise(islice(self._ahead(), size + 1)):
             # Tests never overlap, so the child stops short of one that runs elsewhere.
             if plan.route is not Route.SHARED_CHILD or after.route is not Route.SHARED_CHILD:
+                if Route.OWN_CHILD in (plan.route, after.route):
+                    self._executor.supervisor.expect_another_child()
                 break
             jobs.append(self._executor.job(plan, after.item))
         return jobs
@@ -159,6 +174,7 @@ class _Protocol:
             pytest.exit(attempt.exited.reason, attempt.exited.returncode)
 
     def _report(self, plan: Plan, attempt: Attempt, record: Record) -> None:
+        self._uneventful = self._uneventful + 1 if record.outcome in ("pass", "skip") else 0
         reports = reports_for(plan, attempt, record)
         attempt.replay_side_effects(plan.item)
         # The record rides on the last report, which is how it gets from an xdist worker to the controller.

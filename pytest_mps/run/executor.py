@@ -1,16 +1,21 @@
 """Runs a planned test, and reruns it for retries and confirmation."""
 
+import os
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import pytest
 
+from pytest_mps import compat
 from pytest_mps.devices.forking import choose_start
 from pytest_mps.diagnose.reproducers import Reproducers
+from pytest_mps.isolation import disk
 from pytest_mps.isolation.attempt import Attempt
 from pytest_mps.isolation.child import Duties
 from pytest_mps.isolation.limits import TimeLimits
+from pytest_mps.isolation.memory import default_limit
 from pytest_mps.isolation.messages import Job, Limits
 from pytest_mps.isolation.observer import Observer
 from pytest_mps.isolation.starters import Forker, Spawner
@@ -24,7 +29,7 @@ from pytest_mps.run.confirmation import confirm
 from pytest_mps.run.context import Context
 from pytest_mps.run.diagnosing import discard_divergence, with_diagnosis, with_divergence
 from pytest_mps.run.observation import observe
-from pytest_mps.run.planning import Plan, Route
+from pytest_mps.run.planning import Plan, Route, plan_for
 from pytest_mps.run.reporting import make_report
 from pytest_mps.settings import DEFAULT_TIMEOUT
 
@@ -54,7 +59,9 @@ class Executor:
         self._context.findings.start = f"{method} ({reason})"
         starter = self._spawner if method == "spawn" else Forker(self._session, self._duties, self._observer)
         teardown_seconds = DEFAULT_TIMEOUT if settings.timeout is None else settings.timeout
-        return Supervisor(self._session.config, starter, teardown_seconds)
+        config = self._session.config
+        max_memory = default_limit(compat.worker_count(config)) if settings.max_memory is None else settings.max_memory
+        return Supervisor(config, starter, teardown_seconds, max_memory)
 
     def job(self, plan: Plan, following: pytest.Item | None = None) -> Job:
         key, listed = self._duties.catalog.key, plan.expectation.entry is not None
@@ -87,6 +94,7 @@ class Executor:
 
     def judged(self, plan: Plan, attempt: Attempt) -> Record:
         record = observe(plan, attempt)
+        self._require_room(record)
         verdict = judge(record, plan.expectation, self._settings.strict)
         if plan.route is Route.NOT_RUN and not (plan.expectation.entry and plan.expectation.entry.is_instruction):
             verdict = "xfailed"
@@ -97,7 +105,8 @@ class Executor:
         unexpected_death = record.outcome in DEATHS and record.verdict == "failed"
         return in_child and unexpected_death and len(record.retried) < self._settings.retries
 
-    def retry(self, plan: Plan, record: Record) -> tuple[Attempt, Record]:
+    def retry(self, plan: Plan, failed: Attempt, record: Record) -> tuple[Attempt, Record]:
+        discard_divergence(failed)
         attempt = self._checked(plan, self.supervisor.run_alone([self.job(plan)]) or Attempt())
         earlier = f"{record.outcome} in {record.phase}: {record.ending}"
         if record.message:
@@ -139,9 +148,23 @@ class Executor:
 
         return with_diagnosis(plan, record, attempt, rerun_traced, reproducers) if settings.diagnose else record
 
+    def try_fixtures(self, item: pytest.Item) -> Attempt | None:
+        plan = plan_for(item, self._context)
+        if plan.expectation.entry or plan.route not in (Route.SHARED_CHILD, Route.OWN_CHILD):
+            return None
+        return self.supervisor.run_alone([self.job(plan)._replace(fixtures_only=True)], quiet=True)
+
+    def _require_room(self, record: Record) -> None:
+        """On a full disk, what went wrong is not the test's outcome."""
+        if record.outcome not in ("pass", "skip"):
+            disk.require_room(tempfile.gettempdir())
+            if any(os.strerror(number) in record.message for number in disk.NO_ROOM):
+                disk.require_room(self._session.config.rootpath)
+                disk.require_room(compat.base_temp(self._session.config) or tempfile.gettempdir())
+
     def close(self, interrupted: bool) -> None:
         self._spawner.close()
         if "supervisor" in vars(self):
             self.supervisor.close(interrupted)
             self._context.findings.faults += [(f.nodeid, f.outcome, f.text) for f in self.supervisor.faults]
-            self._context.findings.notices += self.supervisor.notices
+            self._context.findings.notices += [*self.supervisor.notices, *self.supervisor.memory.notices()]

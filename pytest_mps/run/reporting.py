@@ -68,7 +68,8 @@ def _completed(plan: Plan, attempt: Attempt) -> list[pytest.TestReport]:
     reports = list(attempt.reports)
     if death is not None:
         # A child can die after its last report, in a plugin's wrapper of the protocol.
-        reports = [report for report in reports if report.when != attempt.phase or compat.is_subtest(report)]
+        # Subtests and pytest-rerunfailures' earlier tries stand.
+        reports = [r for r in reports if r.when != attempt.phase or compat.is_subtest(r) or str(r.outcome) == "rerun"]
         on_import = plan.route is Route.IMPORT
         text = death.describe("on import" if on_import else f"in {attempt.phase}")
         report = make_report(item, "setup" if on_import else attempt.phase, "failed", text)

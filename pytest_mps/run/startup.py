@@ -96,11 +96,10 @@ class Startup:
         if self._spawned:
             assembly.assemble_child(self.config, settings, self._spawned, self._shared)
         else:
-            dead_files = self.handoff.dead_files if self.handoff else {}
             assembly.assemble_run(
-                self.config, settings, self.machine, self.spawner, dead_files, self.invocation.first_calls
+                self.config, settings, self.machine, self.spawner, self.handoff, self.invocation.first_calls
             )
-            if dead_files:
+            if self.handoff and self.handoff.dead_files:
                 self.config.option.no_header = True  # The first try printed it.
 
     def stand_down(self) -> None:
