@@ -164,7 +164,7 @@ class _Values:
             raise InputError(
                 f"{where}: {value!r} is not a size with a unit. Write, say, 3GB, 500MB, or 0 for no limit."
             )
-        return math.ceil(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
+        return math.ceil(float(match[1]) * (1024 << 10 * "kmgt".index(match[2])))
 
     def count(self, name: str) -> int:
         value, where, _ = self._get(name)

@@ -1,5 +1,6 @@
 """Telling which of this process's tests another process means."""
 
+import sys
 import zlib
 
 import pytest
@@ -20,7 +21,7 @@ class Catalog:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         nodeid = item.nodeid
-        function = f"{item.parent.nodeid if item.parent else ''}::{item.name.partition('[')[0]}"
+        function = sys.intern(f"{item.parent.nodeid if item.parent else ''}::{item.name.partition('[')[0]}")
         siblings = self._functions.setdefault(function, [])
         item.stash[_place_key] = (nodeid, function, len(siblings))
         siblings.append(item)

@@ -4,9 +4,11 @@ import contextlib
 import math
 import os
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import pytest
 
@@ -128,7 +130,7 @@ class Handle:
                 self._blame(ended.death, attempt)
                 return
             if isinstance(message, m.Report):
-                attempt.reports.append(compat.load_report(self._config, {**message.data, "nodeid": job.nodeid}))
+                attempt.reports.append(self._load_report(message.data, job, attempt))
             elif isinstance(message, m.Phase):
                 attempt.phase, began = message.name, time.monotonic()
                 clock = _Clock(job.limits.call) if message.name == "call" and job.limits.call else whole_test
@@ -145,6 +147,16 @@ class Handle:
             elif isinstance(message, m.Done):
                 self._finish(message, attempt)
                 return
+
+    def _load_report(self, data: dict[str, Any], job: m.Job, attempt: Attempt) -> pytest.TestReport:
+        """pytest keeps every report to the end, so what they have in common is kept once."""
+        data["nodeid"] = job.nodeid
+        for name in ("outcome", "when"):
+            data[name] = sys.intern(data[name])
+        for name in ("keywords", "location"):
+            if attempt.reports and data[name] == (same := getattr(attempt.reports[-1], name)):
+                data[name] = same
+        return compat.load_report(self._config, data)
 
     def _finish(self, done: m.Done, attempt: Attempt) -> None:
         self._show_console(done.console)
