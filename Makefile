@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+MARKS ?= not exhaustive
 BIN = $(abspath $(VENV))/bin
 
 .PHONY: demo test lint bench campaign
@@ -9,7 +10,7 @@ demo: $(VENV)/.package
 	@PATH="$(BIN):$$PATH" examples/demo.sh
 
 test: $(VENV)/.tools
-	"$(BIN)/python" -m pytest -n auto --dist worksteal
+	"$(BIN)/python" -m pytest -n auto --dist worksteal -m "$(MARKS)"
 
 lint: $(VENV)/.tools
 	"$(BIN)/ruff" check .

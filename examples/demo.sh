@@ -17,8 +17,11 @@ step() {
 
 if pytest-mps doctor | grep -q '^device mps: usable'; then
     set -- --device=mps
+elif [ "$(uname)" = Linux ]; then
+    echo "This machine has no MPS, so the demo emulates it."
+    set -- --device=mps --mps-emulate
 else
-    echo "This machine has no MPS, so the demo runs on the CPU."
+    echo "This Mac has no usable MPS and emulation needs Linux, so the demo runs on the CPU."
     set -- --device=cpu --mps-isolate=shared
 fi
 

@@ -17,7 +17,7 @@ def suite(tmp_path):
     shutil.rmtree(suite.temp)
 
 
-@pytest.fixture(params=MODES)
+@pytest.fixture(params=["fork", "spawn", "xdist", pytest.param("xdist-spawn", marks=pytest.mark.exhaustive)])
 def mode(request):
     """The arguments for each way of running children."""
     return MODES[request.param]

@@ -13,7 +13,10 @@ ARGS = {"mps": EMULATED, "cuda": ("--device=cuda",)}
 
 
 @pytest.mark.parametrize("where", ["mps", ON_CUDA])
-def test_ten_wrong_kernels_are_found_and_reproduced(suite, where):
+@pytest.mark.parametrize(
+    ("chosen", "count"), [("hypot_", 1), pytest.param("test_it", 10, marks=pytest.mark.exhaustive)], ids=["one", "ten"]
+)
+def test_wrong_kernels_are_found_and_reproduced(suite, where, chosen, count):
     shutil.copy(ROOT / "tests/plugins/wrong_kernels.py", suite.folder)
     suite.tests("""
         import torch
@@ -23,8 +26,8 @@ def test_ten_wrong_kernels_are_found_and_reproduced(suite, where):
             WRONG[name][1](torch.randn(32, 32, device=device) + 0.1)
             torch.ones(3, device=device).erf()  # Wrong too, but not the first.
     """)
-    result = suite.run(*ARGS[where], "--mps-compare", WRONG_ON=where)
-    assert len(result.records) == 10
+    result = suite.run(*ARGS[where], "--mps-compare", "-k", chosen, WRONG_ON=where)
+    assert len(result.records) == count
     for name, record in result.records.items():
         op = name.rstrip("]").partition("-")[2]
         assert (record["outcome"], record.get("kind"), record.get("op")) == ("fail", "wrong-result", f"aten::{op}"), (

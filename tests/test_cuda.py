@@ -83,3 +83,17 @@ def test_an_index_that_trips_an_assert_lines_earlier_is_named(suite):
     assert record["op"] == "aten::index.Tensor"
     assert any(line.endswith("test_it.py:6 in test_it") for line in record["diagnosis"])
     assert "device-side assert" in suite.python(record["repro"]).out
+
+
+def test_a_child_that_holds_too_much_on_the_device_is_replaced(suite):
+    suite.tests("""
+        import torch
+        @pytest.mark.parametrize("gigabytes", [0, 7, 0, 0])
+        def test_it(device, gigabytes):
+            faults.note(os.getpid())
+            torch.empty(gigabytes * 2**30, dtype=torch.uint8, device=device)
+    """)
+    result = suite.run("--device=cuda", "--mps-max-memory=6GB")
+    assert result.counts == {"passed": 4}
+    first, second, third, fourth = suite.notes
+    assert first == second != third == fourth, result

@@ -66,9 +66,9 @@ def run_alone(script):
     return subprocess.run([sys.executable, script], cwd="/", env=environ, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_each_operator_is_named_and_its_reproducer_crashes_alone(planted, half):
-    cases = list(CASES.items())[half::2]
+@pytest.mark.parametrize("third", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (1, 2))])
+def test_each_operator_is_named_and_its_reproducer_crashes_alone(planted, third):
+    cases = list(CASES.items())[third::3]
     tests = "".join(f"    def test_{n}():\n        {code}\n" for n, (_, code) in enumerate(cases))
     source = planted.tests(HEAD + tests).read_text().splitlines()
     result = planted.run("--mps-diagnose", "--mps-update")
