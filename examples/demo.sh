@@ -5,6 +5,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp -R "$(dirname "$0")/tiny_vision/." "$work"
 cd "$work"
+# `make test` installs these beside us.
+export PYTEST_ADDOPTS="-p no:asyncio -p no:randomly"
 
 # Runs a command, and stops the demo unless it ends as expected: "red" (any failure) or "green".
 step() {

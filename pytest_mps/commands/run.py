@@ -43,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
         return ending.exit_code
     cause = classify(fault if isinstance(fault, str) else fault.stderr)
     _tell([] if isinstance(fault, str) else fault.describe(f"in {args.script}").splitlines())
-    _tell([f"kind: {cause.kind}", f"next: {cause.next_step}"])
+    _tell([f"kind: {cause.kind}"])
+    if "--mps-" not in cause.next_step:  # Those options are pytest's.
+        _tell([f"next: {cause.next_step}"])
     if ending.uses_torch:
         _tell(["Running the script again under the tracer, with its output hidden. Ctrl-C stops that."])
         _tell(diagnose(fault, script.rerun_traced, Reproducers(args.repro_dir, first_calls, time.time())).lines)
