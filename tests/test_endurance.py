@@ -104,6 +104,12 @@ def test_a_fixture_that_kills_every_test_stops_the_run(suite, scope, body, how, 
     assert suite.notes.count("call") == (deaths if "yield" in body else 0)
 
 
+def test_a_fixture_that_has_worked_is_given_longer(suite):
+    suite.tests(DEADLY.format(scope="function", body="faults.times('up') == 1 or faults.abort()", doomed=500, others=1))
+    result = suite.run()
+    assert (result.code, result.counts) == (3, {"passed": 2, "error": 15}), result
+
+
 def test_such_a_fixture_stops_xdist_and_leaves_the_manifest_alone(suite):
     suite.tests(DEADLY.format(scope="session", body="faults.abort()", doomed=500, others=1))
     result = suite.run("-p", "xdist", "-n", "2", "--mps-update")

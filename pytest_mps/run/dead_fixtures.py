@@ -12,6 +12,8 @@ from pytest_mps.records import Record
 
 # Unlisted tests in a row that must die in the same way.
 _STREAK = {"crash": 5, "timeout": 2}
+# A fixture that has worked in this run gets that many times more.
+_CREDIT = 3
 # With no more tests than this to go, they simply run.
 _FEW = 20
 _SAMPLES = 3
@@ -25,20 +27,24 @@ class DeadFixtures:
         self._way: tuple[object, ...] = ()
         self._streak = 0
         self._suspects: set[Any] = set()
+        self._worked: set[Any] = set()
 
     def note(self, item: pytest.Item, record: Record) -> None:
         """Raises RunStopped once the evidence is in."""
+        fixtures = compat.fixtures_of(item)
+        if record.outcome in ("pass", "fail"):
+            self._worked |= fixtures
+            if self._suspects <= fixtures:
+                self._way = ()
         if record.outcome not in _STREAK or record.phase not in ("setup", "teardown") or record.verdict != "failed":
-            if self._streak and record.outcome != "skip" and self._suspects <= compat.fixtures_of(item):
-                self._way, self._streak = (), 0
             return
-        way, fixtures = (record.phase, record.ending, record.stack[-1:]), compat.fixtures_of(item)
+        way = (record.phase, record.ending, record.stack[-1:])
         if way != self._way:
             on_stack = {f for f in fixtures if any(frame.endswith(f" in {_name(f)}") for frame in record.stack)}
             self._way, self._streak, self._suspects = way, 0, on_stack or fixtures
         self._streak += 1
         self._suspects &= fixtures
-        if self._streak == _STREAK[record.outcome]:
+        if self._streak == _STREAK[record.outcome] * (_CREDIT if self._suspects <= self._worked else 1):
             self._weigh(item, record)
 
     def _weigh(self, item: pytest.Item, record: Record) -> None:

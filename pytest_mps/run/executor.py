@@ -130,6 +130,7 @@ class Executor:
             return observe(plan, rerun) if rerun and (rerun.reports or rerun.death) and not rerun.exited else None
 
         record = confirm(record, history[: attempt.predecessors], rerun_after, lambda r: explains(plan.expectation, r))
+        disk.require_room(tempfile.gettempdir())
         if record.confirmation == "victim" and plan.route is Route.SHARED_CHILD:
             self.supervisor.retire_shared()  # Or every later victim of the same culprit would be bisected too.
         return record
