@@ -21,8 +21,9 @@ from pytest_mps.isolation.process import Process, flush_streams
 from pytest_mps.isolation.wire import Link, LinkLost
 
 _POLL_SECONDS = 0.1
-# Waking a sleeping reader costs the child more than a quick test does, so messages are left to gather.
-_GATHER_SECONDS = 0.004
+# Waking a sleeping reader costs the child more than a quick test does, so messages are left to gather: a
+# little for each job that the child still has, up to about what a pipe holds.
+_GATHER_SECONDS_EACH, _GATHER_SECONDS = 0.0002, 0.02
 # For what is not a test: a health check, taking an order, exiting.
 _ANSWER_SECONDS = 120.0
 _EXIT_SECONDS = 10.0
@@ -184,7 +185,7 @@ class Handle:
             try:
                 if (message := self._link.receive(0)) is None and not ended:
                     if self._pending:
-                        time.sleep(_GATHER_SECONDS)
+                        time.sleep(min(len(self._pending) * _GATHER_SECONDS_EACH, _GATHER_SECONDS))
                     message = self._link.receive(_POLL_SECONDS)
             except LinkLost:
                 self._process.wait(_EXIT_SECONDS)

@@ -37,8 +37,8 @@ class Supervisor:
         self.faults: list[Fault] = []
         self.notices: list[str] = []
 
-    def run_shared(self, job: m.Job, upcoming: Callable[[], list[m.Job]], failures_left: int) -> Attempt:
-        """`upcoming` gives jobs that are sure to follow, which the child may start while this one is reported."""
+    def run_shared(self, jobs: Callable[[], list[m.Job]], failures_left: int) -> Attempt:
+        """Runs the first of `jobs`. The others are sure to follow, so the child may start them meanwhile."""
 
         def attempt() -> Attempt:
             if self._shared is None:
@@ -48,7 +48,7 @@ class Supervisor:
             child = self._shared
             try:
                 if not child.busy:
-                    child.order([job, *upcoming()], failures_left, self._others_ran, self.memory.bytes)
+                    child.order(jobs(), failures_left, self._others_ran, self.memory.bytes)
                     self._others_ran = False
                 result = child.next_attempt()
             except NotRun as error:

@@ -29,6 +29,8 @@ from pytest_mps.run.reporting import reports_for
 
 # Jobs in one order. A failure cancels the rest of an order, so orders grow only with the tests since the last one.
 _SMALLEST_ORDER, _LARGEST_ORDER = 16, 1024
+# After so many tests in a row of so many seconds, the supervisor is idle enough for a spare child to load unnoticed.
+_SLOW_TESTS, _SLOW_SECONDS = 5, 0.025
 _SUSPECTS = 3
 _IN_ORDER = (Route.SHARED_CHILD, Route.THIS_PROCESS)
 
@@ -86,7 +88,8 @@ class _Protocol:
         self._executor = executor
         self._recent: deque[str] = deque(maxlen=_SUSPECTS)
         self._checked = False
-        self._uneventful = 0
+        self._uneventful = self._slow = 0
+        self._in_worker = compat.worker_input(session.config) is not None
         self._dead_fixtures = DeadFixtures(session.items, executor.try_fixtures)
         # Only pytest's own loop promises the order of `session.items`. Under any other, such as xdist's,
         # just the next test is known, so the child is given one job at a time.
@@ -102,7 +105,7 @@ class _Protocol:
             if self._session.items and self._context.settings.isolate != "off":
                 self._executor.supervisor  # noqa: B018 - chooses the start method, which may be refused
         except InputError as error:
-            if compat.worker_input(self._session.config) is None:
+            if not self._in_worker:
                 raise pytest.UsageError(str(error)) from None
             self._stop(str(error), pytest.ExitCode.USAGE_ERROR)
 
@@ -127,6 +130,7 @@ class _Protocol:
             result = result[0], executor.confirmed(plan, *result)
             result = result[0], executor.diagnosed(plan, *result)
             self._dead_fixtures.note(item, result[1])
+            self._note_pace(plan, result[1])
         except (RunStopped, InputError) as error:
             advice = self._device_advice() if isinstance(error, DeviceLost) else ""
             self._stop(f"{error}{advice}", pytest.ExitCode.INTERNAL_ERROR)
@@ -134,6 +138,13 @@ class _Protocol:
             self._report(plan, *result)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+    def _note_pace(self, plan: Plan, record: Record) -> None:
+        self._uneventful = self._uneventful + 1 if record.outcome in ("pass", "skip") else 0
+        self._slow = self._slow + 1 if record.duration >= _SLOW_SECONDS else 0
+        # xdist's workers already fill the cores and the memory.
+        if self._slow == _SLOW_TESTS and plan.route is Route.SHARED_CHILD and not self._in_worker:
+            self._executor.supervisor.expect_another_child()
 
     def _next_plan(self, item: pytest.Item) -> Plan:
         if self._order_known and (first := next(self._ahead(), None)) and first.item is item:
@@ -174,11 +185,10 @@ class _Protocol:
             pytest.exit(attempt.exited.reason, attempt.exited.returncode)
 
     def _report(self, plan: Plan, attempt: Attempt, record: Record) -> None:
-        self._uneventful = self._uneventful + 1 if record.outcome in ("pass", "skip") else 0
         reports = reports_for(plan, attempt, record)
         attempt.replay_side_effects(plan.item)
         # The record rides on the last report, which is how it gets from an xdist worker to the controller.
-        vars(reports[-1])["mps_record"] = record.to_json()
+        vars(reports[-1])["mps_record"] = record.to_json() if self._in_worker else record
         vars(reports[-1])["mps_failures"] = sum(map(is_own_failure, reports))
         log_report = plan.item.ihook.pytest_runtest_logreport
         for report in reports:

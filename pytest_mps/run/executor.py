@@ -76,6 +76,9 @@ class Executor:
             return Attempt(death=plan.item.death, phase="import")
         if plan.route is Route.NOT_RUN:
             return Attempt([make_report(plan.item, "setup", "skipped")])
+        if plan.route is Route.SHARED_CHILD:
+            attempt = self.supervisor.run_shared(lambda: [self.job(plan, following), *upcoming()], failures_left)
+            return self._checked(plan, attempt)
         job = self.job(plan, following)
         if plan.route is Route.THIS_PROCESS:
             attempt = Attempt(predecessors=len(self._ran_here))
@@ -83,8 +86,6 @@ class Executor:
             with self._observer.running_tests(attempt.reports.append):
                 self._observer.run(plan.item, following, 0 if job.excused else failures_left)
             return attempt
-        if plan.route is Route.SHARED_CHILD:
-            return self._checked(plan, self.supervisor.run_shared(job, upcoming, failures_left))
         return self._checked(plan, self.supervisor.run_alone([job], failures_left) or Attempt())
 
     def _checked(self, plan: Plan, attempt: Attempt) -> Attempt:

@@ -63,7 +63,7 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (data := vars(report).pop("mps_record", None)) is None:
             return
-        record = Record.from_json(data)
+        record = data if isinstance(data, Record) else Record.from_json(data)
         self._test_failures += vars(report).pop("mps_failures")
         self._summary.tally.add(record)
         if self._digest:
