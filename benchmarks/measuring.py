@@ -1,12 +1,14 @@
 """Timing whole pytest runs in turns, and checking what each one reported."""
 
 import contextlib
+import math
 import os
 import re
 import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +28,8 @@ class Contender:
     environ: Mapping[str, str] = field(default_factory=dict)
     # By default, those of the first contender.
     expected: Outcomes | None = None
+    # It sits out the later rounds once its runs add up to this many seconds.
+    budget: float = math.inf
     seconds: list[float] = field(default_factory=list)
     # Why it was dropped from later rounds.
     trouble: str = ""
@@ -37,7 +41,7 @@ class Contender:
     def describe(self, baseline: "Contender") -> str:
         if self.trouble:
             return self.trouble
-        spread = f"{min(self.seconds):.2f} to {max(self.seconds):.2f}"
+        spread = f"{min(self.seconds):.2f} to {max(self.seconds):.2f}" if len(self.seconds) > 1 else "one run"
         return f"{self.median:.2f} s ({spread}), {self.median / baseline.median:.2f}x"
 
 
@@ -52,24 +56,28 @@ def run_pytest(
 ) -> tuple[float, str]:
     """Seconds and output. Raises subprocess.TimeoutExpired."""
     command = [sys.executable, "-m", "pytest", "--color=no", "--tb=no", "-rfE", *args]
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment(**environ),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-    try:
-        output = process.communicate(timeout=limit)[0]
-        return time.perf_counter() - began, output.decode(errors="replace")
-    finally:
-        # Some peers leave orphans, which would slow the next run.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    # A file, because whoever read a pipe would compete with the run for the cores.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment(**environ),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            process.wait(limit)  # With a limit this polls, which adds up to 50 ms.
+            seconds = time.perf_counter() - began
+        finally:
+            # Some peers leave orphans, which would slow the next run.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        output.seek(0)
+        return seconds, output.read()
 
 
 def outcomes_in(output: str) -> Outcomes:
@@ -78,7 +86,7 @@ def outcomes_in(output: str) -> Outcomes:
     return Outcomes(counts, set(re.findall(r"^(?:FAILED|ERROR) (\S+)", output, re.MULTILINE)))
 
 
-def race(folder: Path, contenders: Sequence[Contender], rounds: int, limit: float) -> None:
+def race(folder: Path, contenders: Sequence[Contender], rounds: int, limit: float = 0) -> None:
     """Fills in each contender's times. A first run, not counted, warms the caches."""
     first = contenders[0]
     output = run_pytest(folder, first.args, first.environ)[1]
@@ -87,16 +95,16 @@ def race(folder: Path, contenders: Sequence[Contender], rounds: int, limit: floa
         sys.exit(f"{first.name} ran no test:\n{output[-2000:]}")
     for turn in range(rounds):
         for contender in contenders[:: -1 if turn % 2 else 1]:
-            if not contender.trouble:
+            if not contender.trouble and sum(contender.seconds) < contender.budget:
                 _time(folder, contender, contender.expected or usual, limit)
 
 
 def _time(folder: Path, contender: Contender, expected: Outcomes, limit: float) -> None:
     try:
-        seconds, output = run_pytest(folder, contender.args, contender.environ, limit)
+        seconds, output = run_pytest(folder, contender.args, contender.environ, limit or None)
     except subprocess.TimeoutExpired:
         contender.trouble = f"over {limit:g} s"
         return
     contender.seconds.append(seconds)
     if (found := outcomes_in(output)) != expected:
-        contender.trouble = f"wrong outcomes in {seconds:.2f} s: {found.counts}, not {expected.counts}"
+        contender.trouble = f"other outcomes in {seconds:.2f} s: {found.counts}, not {expected.counts}"

@@ -39,7 +39,7 @@ def inactive(folder: Path, rounds: int) -> Iterator[str]:
     (folder / "pytest.ini").write_text("[pytest]\n")
     (folder / "test_it.py").write_text("def test_it(): pass\n")
     both = [Contender("without", ["-p", "no:mps"]), Contender("with", ["-p", "mps"])]
-    race(folder, both, rounds * _INACTIVE_TURNS, 60)
+    race(folder, both, rounds * _INACTIVE_TURNS)
     added = [(with_us - without) * 1000 for without, with_us in zip(*(c.seconds for c in both), strict=True)]
     low, median, high = statistics.quantiles(added, n=4)
     yield f"{median:.1f} ms added (quartiles {low:.1f} to {high:.1f}) to {both[0].median * 1000:.0f} ms"

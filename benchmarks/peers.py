@@ -8,8 +8,9 @@ import suites
 from measuring import Contender, race
 
 _OURS = {"pytest-mps, fork": "-p mps --mps-start=fork", "pytest-mps, spawn": "-p mps --mps-start=spawn"}
-_PEERS = {
-    "xdist -n 1": "-p xdist -n 1 --max-worker-restart=1000",
+_XDIST = {"xdist -n 1": "-p xdist -n 1 --max-worker-restart=1000"}
+# These start a process for each test.
+SLOW_PEERS = {
     "pytest-forked": "-p pytest_forked --forked",
     "pytest-isolate": "-p pytest_isolate --isolate",
     "pytest-isolated": "-p isolated --isolated",
@@ -20,7 +21,8 @@ _KORNIA_FOLDERS = ("color", "enhance", "filters", "losses", "metrics", "morpholo
 def _compare(folder: Path, rounds: int, limit: float, *args: str, aborts_among: int = 0) -> Iterator[str]:
     plain = Contender("plain pytest" + (", no aborts" if aborts_among else ""), args)
     # Through the environment, so that a peer's own subprocesses load it too.
-    others = [Contender(name, args, {"PYTEST_ADDOPTS": options}) for name, options in (_OURS | _PEERS).items()]
+    others = [Contender(name, args, {"PYTEST_ADDOPTS": options}) for name, options in (_OURS | _XDIST).items()]
+    others += [Contender(name, args, {"PYTEST_ADDOPTS": options}, budget=30) for name, options in SLOW_PEERS.items()]
     if aborts_among:
         expected = suites.with_aborts(aborts_among)
         others = [replace(other, environ={**other.environ, "ABORT": "1"}, expected=expected) for other in others]
@@ -32,8 +34,8 @@ def _compare(folder: Path, rounds: int, limit: float, *args: str, aborts_among: 
 
 
 def tiny(folder: Path, rounds: int) -> Iterator[str]:
-    """2,000 tiny torch tests"""
-    return _compare(suites.write(folder, 2000), rounds, 60)
+    """2,000 tiny torch tests; short runs, so more rounds"""
+    return _compare(suites.write(folder, 2000), 2 * rounds + 1, 60)
 
 
 def waiting(folder: Path, rounds: int) -> Iterator[str]:
@@ -43,10 +45,10 @@ def waiting(folder: Path, rounds: int) -> Iterator[str]:
 
 def aborting(folder: Path, rounds: int) -> Iterator[str]:
     """1,000 tiny torch tests, of which 20 abort"""
-    return _compare(suites.write(folder, 1000), rounds, 90, aborts_among=1000)
+    return _compare(suites.write(folder, 1000), rounds, 60, aborts_among=1000)
 
 
 def kornia(checkout: Path, rounds: int) -> Iterator[str]:
     """Six of kornia's test folders"""
     folders = (f"tests/{name}" for name in _KORNIA_FOLDERS)
-    return _compare(checkout, rounds, 90, *folders, "--device=cpu", "--dtype=float32")
+    return _compare(checkout, rounds, 75, *folders, "--device=cpu", "--dtype=float32")

@@ -24,7 +24,10 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")
     parser.add_argument("--kornia", type=Path, metavar="FOLDER", help="a checkout of github.com/kornia/kornia")
+    parser.add_argument("--quick", action="store_true", help="leave out the peers that start a process for each test")
     args = parser.parse_args()
+    if args.quick:
+        peers.SLOW_PEERS.clear()
     if unknown := set(args.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     print(", ".join(f"{name} {version(name)}" for name in _PACKAGES))

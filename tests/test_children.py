@@ -129,12 +129,12 @@ def test_no_orphan_survives_the_run(suite, mode, number):
     suite.check_nothing_left()
 
 
-def test_a_spare_loads_while_slow_tests_run(suite):
+def test_a_spare_loads_while_tests_wait(suite):
     suite.tests("""
         import time
         faults.note("loaded")
         @pytest.mark.parametrize("n", range(5))
-        def test_slow(n): time.sleep(0.03)
+        def test_waits(n): time.sleep(0.06)
         def test_sees_the_supervisor_the_child_and_the_spare_load():
             while (faults.HERE / "notes.log").read_text().count("loaded") < 3: time.sleep(0.01)
     """)

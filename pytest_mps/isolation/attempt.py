@@ -35,6 +35,7 @@ class Attempt:
     # The last phase that began, and for a death the seconds spent in it.
     phase: str = "setup"
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
     # How many tests the same process had run before.
     predecessors: int = 0
     exited: m.Exited | None = None

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from os import _exit, getpid
 from pathlib import Path
+from time import process_time
 from typing import Any, NoReturn
 
 import pytest
@@ -127,7 +128,7 @@ class Child:
 
     def _run(self, job: m.Job, order: m.Run, last: bool) -> m.Done:
         catalog, observer, session = self._duties.catalog, self._observer, self._session
-        item = catalog.find(job.key)
+        item, began = catalog.find(job.key), process_time()
         if item is not None:
             if item is not self._prepared_for:
                 self._tear_down_for(item)
@@ -144,7 +145,7 @@ class Child:
         stops = str(session.shouldfail or ""), str(session.shouldstop or "")
         memory = self._duties.memory_over(order.max_memory) if order.max_memory else 0
         paused = last or troubled or job.pause_after or any(stops) or bool(memory)
-        return m.Done(self._console(), paused, spoiled, memory, *stops)
+        return m.Done(self._console(), paused, spoiled, memory, process_time() - began, *stops)
 
     def _tear_down_for(self, item: pytest.Item | None) -> None:
         try:

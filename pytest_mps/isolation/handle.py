@@ -161,7 +161,8 @@ class Handle:
 
     def _finish(self, done: m.Done, attempt: Attempt) -> None:
         self._show_console(done.console)
-        attempt.should_fail, attempt.should_stop, attempt.memory = done.should_fail, done.should_stop, done.memory
+        attempt.should_fail, attempt.should_stop = done.should_fail, done.should_stop
+        attempt.memory, attempt.cpu_seconds = done.memory, done.cpu_seconds
         self.usable = not (done.spoiled or done.should_fail or done.should_stop)
         if done.paused:
             self._pending.clear()

@@ -124,6 +124,7 @@ class Done(NamedTuple):
     spoiled: bool
     # The bytes in use, if they pass the limit.
     memory: int
+    cpu_seconds: float
     should_fail: str
     should_stop: str
 

@@ -29,8 +29,8 @@ from pytest_mps.run.reporting import reports_for
 
 # Jobs in one order. A failure cancels the rest of an order, so orders grow only with the tests since the last one.
 _SMALLEST_ORDER, _LARGEST_ORDER = 16, 1024
-# After so many tests in a row of so many seconds, the supervisor is idle enough for a spare child to load unnoticed.
-_SLOW_TESTS, _SLOW_SECONDS = 5, 0.025
+# After so many tests in a row that each wait so long, as for a GPU, the CPU is idle enough to load a spare child.
+_WAITING_TESTS, _WAITING_SECONDS = 5, 0.025
 _SUSPECTS = 3
 _IN_ORDER = (Route.SHARED_CHILD, Route.THIS_PROCESS)
 
@@ -88,7 +88,7 @@ class _Protocol:
         self._executor = executor
         self._recent: deque[str] = deque(maxlen=_SUSPECTS)
         self._checked = False
-        self._uneventful = self._slow = 0
+        self._uneventful = self._waiting = 0
         self._in_worker = compat.worker_input(session.config) is not None
         self._dead_fixtures = DeadFixtures(session.items, executor.try_fixtures)
         # Only pytest's own loop promises the order of `session.items`. Under any other, such as xdist's,
@@ -130,7 +130,7 @@ class _Protocol:
             result = result[0], executor.confirmed(plan, *result)
             result = result[0], executor.diagnosed(plan, *result)
             self._dead_fixtures.note(item, result[1])
-            self._note_pace(plan, result[1])
+            self._note_pace(plan, *result)
         except (RunStopped, InputError) as error:
             advice = self._device_advice() if isinstance(error, DeviceLost) else ""
             self._stop(f"{error}{advice}", pytest.ExitCode.INTERNAL_ERROR)
@@ -139,11 +139,11 @@ class _Protocol:
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _note_pace(self, plan: Plan, record: Record) -> None:
+    def _note_pace(self, plan: Plan, attempt: Attempt, record: Record) -> None:
         self._uneventful = self._uneventful + 1 if record.outcome in ("pass", "skip") else 0
-        self._slow = self._slow + 1 if record.duration >= _SLOW_SECONDS else 0
+        self._waiting = self._waiting + 1 if record.duration - attempt.cpu_seconds >= _WAITING_SECONDS else 0
         # xdist's workers already fill the cores and the memory.
-        if self._slow == _SLOW_TESTS and plan.route is Route.SHARED_CHILD and not self._in_worker:
+        if self._waiting == _WAITING_TESTS and plan.route is Route.SHARED_CHILD and not self._in_worker:
             self._executor.supervisor.expect_another_child()
 
     def _next_plan(self, item: pytest.Item) -> Plan:
