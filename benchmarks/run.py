@@ -31,7 +31,8 @@ def main() -> None:
     if unknown := set(args.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     print(", ".join(f"{name} {version(name)}" for name in _PACKAGES))
-    for name in args.names or BENCHMARKS:
+    # In this order: a run inherits our peak memory, which `matching` raises.
+    for name in (name for name in BENCHMARKS if name in (args.names or BENCHMARKS)):
         print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             folder = args.kornia if name == "kornia" else Path(scratch)
