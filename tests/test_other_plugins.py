@@ -115,8 +115,8 @@ def test_rerunfailures(suite, mode):
 def test_asyncio(suite, start):
     suite.tests("""
         import asyncio, pytest_asyncio
-        pytestmark = pytest.mark.asyncio(loop_scope="module")
-        @pytest_asyncio.fixture(scope="module", loop_scope="module")
+        pytestmark = pytest.mark.asyncio
+        @pytest_asyncio.fixture
         async def loop():
             faults.note("up")
             yield asyncio.get_running_loop()
@@ -130,7 +130,7 @@ def test_asyncio(suite, start):
     """)
     result = suite.run(start, "-p", "asyncio", "-p", "timeout")
     assert list(result.outcomes.values()) == ["pass", "crash", "timeout", "fail", "pass"], result
-    assert suite.notes == ["up", "up", "up", "down"]
+    assert suite.notes == ["up", "down", "up", "up", "up", "down", "up", "down"]
 
 
 def test_hypothesis(suite, start):
