@@ -40,7 +40,7 @@ def main():
         for test in changed:
             print(f"  {test}: {plain.get(test)} -> {found.get(test)}")
         different += len(changed)
-    return 1 if different or not plain else 0
+    return 1 if different or "passed" not in plain.values() else 0
 
 
 if __name__ == "__main__":
