@@ -4,6 +4,8 @@ set -euo pipefail
 out="$RUNNER_TEMP/pytest-mps"
 eval "set -- $PYTEST_ARGS"
 
+# pytest may fail before it loads our plugin, which would leave the file of an earlier step.
+rm -f "$out/results.jsonl"
 status=0
 python -m pytest "$@" --mps-manifest="$MANIFEST" --mps-confirm \
     --mps-results="$out/results.jsonl" --mps-report="$out/report.html" || status=$?

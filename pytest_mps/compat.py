@@ -36,6 +36,29 @@ def option_dest(parser: pytest.Parser, flag: str) -> str | None:
     return None
 
 
+def with_args_files(args: Sequence[object]) -> list[str]:
+    """Return `args` with each `@file` replaced by the arguments in that file, as pytest reads them."""
+    import argparse
+
+    import pytest
+
+    typed = [str(arg) for arg in args]
+    if pytest.version_tuple < (8, 2):
+        return typed
+    parser = argparse.ArgumentParser(fromfile_prefix_chars="@")
+    vars(parser)["error"] = _raise_usage_error
+    try:
+        return parser._read_args_from_files(typed)
+    except (argparse.ArgumentError, pytest.UsageError, ValueError, RecursionError):
+        return typed  # pytest says what is wrong with the file.
+
+
+def _raise_usage_error(message: str) -> None:
+    import pytest
+
+    raise pytest.UsageError(message)
+
+
 def parser_of(config: pytest.Config) -> pytest.Parser:
     return config._parser
 
@@ -287,6 +310,14 @@ def worker_input(config: pytest.Config) -> dict[str, Any] | None:
     return getattr(config, "workerinput", None)
 
 
+def intercept_worker_events(config: pytest.Config, listener: Callable[..., None]) -> Callable[..., None]:
+    """Give `listener` the events that a worker sends to its controller, and return the function that sends them."""
+    (interactor,) = (p for p in config.pluginmanager.get_plugins() if type(p).__name__ == "WorkerInteractor")
+    send: Callable[..., None] = _open(interactor).sendevent
+    vars(interactor)["sendevent"] = listener
+    return send
+
+
 def worker_output(config: pytest.Config) -> dict[str, Any]:
     output: dict[str, Any] = _open(config).workeroutput
     return output
@@ -416,6 +447,11 @@ def run_module_as_main(name: str) -> None:
     import runpy
 
     vars(runpy)["_run_module_as_main"](name)
+
+
+def fixture_value(definition: pytest.FixtureDef[Any]) -> object:
+    """Return the value that pytest has cached for a fixture, or None."""
+    return definition.cached_result[0] if definition.cached_result else None
 
 
 def replace_fixture_value(definition: pytest.FixtureDef[Any], value: object) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _invocation_key = pytest.StashKey[Invocation]()
 _activation_key: pytest.StashKey[Activation] = pytest.StashKey()
+_parsed_key = pytest.StashKey[bool]()
 # Options with which pytest only prints something.
 _NO_RUN = ("help", "version", "markers", "cacheshow")
 
@@ -42,12 +43,17 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     pluginmanager.register(_Inside(), "mps-inside")
     pluginmanager.register(_AfterCapture(), "mps-after-capture")
     config = compat.config_of(pluginmanager)
-    config.add_cleanup(lambda: _if_options_were_refused(config))
+    config.add_cleanup(lambda: _if_start_failed(config))
 
 
-def _if_options_were_refused(config: pytest.Config) -> None:
-    """argparse ends such a run before any of our hooks."""
-    if _invocation_key not in config.stash and isinstance(sys.exc_info()[1], pytest.UsageError):
+def _if_start_failed(config: pytest.Config) -> None:
+    """Discard old outputs if a bad option, plugin or conftest has ended the run before it could be activated."""
+    if _activation_key in config.stash or _parsed_key in config.stash or sys.exc_info()[1] is None:
+        return
+    # These are parts of another run, or of a command that may be about to read the results.
+    if not (
+        {"pytest_mps.session.bootstrap", "pytest_mps.session.location"} & sys.modules.keys() or compat.worker_globals()
+    ):
         from pytest_mps.session import stale_results
 
         stale_results.discard_unparsed(config)
@@ -56,12 +62,15 @@ def _if_options_were_refused(config: pytest.Config) -> None:
 def _activate(config: pytest.Config, typed: Any, handoff: Any = None) -> None:
     if any(getattr(typed, option, None) for option in _NO_RUN):
         return
-    from pytest_mps.activation import Activation, Role
+    try:
+        from pytest_mps.activation import Activation, Role
 
-    invocation = config.stash.get(_invocation_key, None) or Invocation.of(config)
-    activation = config.stash[_activation_key] = Activation(config, invocation, handoff, typed)
-    if activation.role is Role.UNGUARDED:
-        activation.start_unguarded()
+        invocation = config.stash.get(_invocation_key, None) or Invocation.of(config)
+        activation = config.stash[_activation_key] = Activation(config, invocation, handoff, typed)
+        if activation.role is Role.UNGUARDED:
+            activation.start_unguarded()
+    except KeyboardInterrupt:  # Nothing of pytest's would catch it yet, and compiling the emulator takes a while.
+        sys.exit(pytest.ExitCode.INTERRUPTED)
 
 
 def _is_guard(config: pytest.Config) -> bool:
@@ -103,6 +112,7 @@ class _Inside:
         wanted = _is_guard(config) or selection_of(config).accelerated
         if _activation_key not in config.stash and (wanted or options.asks_for_plugin(config, config.option)):
             _activate(config, config.option)
+        config.stash[_parsed_key] = True
         if (activation := config.stash.get(_activation_key, None)) is None:
             return None
         if activation.startup is None:
@@ -126,6 +136,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
         with _usage_errors():
             code = yield
             return config.stash[_activation_key].finish(code) if _activation_key in config.stash else code
+    except KeyboardInterrupt:
+        if _activation_key not in config.stash:
+            raise
+        return pytest.ExitCode.INTERRUPTED
     finally:
         if _activation_key in config.stash:
             config.stash[_activation_key].close()

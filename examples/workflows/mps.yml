@@ -17,7 +17,8 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 env:
-  PYTEST_ARGS: --device=mps
+  # A hosted runner has 7 GB. Drop the limit on a larger machine.
+  PYTEST_ARGS: --device=mps --mps-max-memory=2.8GB
   # From 2.15 torch sees no MPS device on a hosted runner's virtual GPU. A self-hosted Mac needs no such pin.
   TORCH: torch<2.15
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
+from pytest_mps.model.paths import shown_path
 from pytest_mps.model.sites import DEPENDENCY, LIBRARY, TEST, Site
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
@@ -39,7 +40,7 @@ class Project(dict[str, str]):
             return TEST if filename.startswith("<doctest ") else ""
         if filename.startswith(_OURS) or not filename.endswith(".py"):
             return ""
-        if installed := _INSTALLED.fullmatch(filename):
+        if installed := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
             package = installed[1].partition("/")[0].removesuffix(".py")
             if package in _GO_BETWEENS or package.startswith("pytest_"):
                 return ""
@@ -60,10 +61,9 @@ class Project(dict[str, str]):
         return next((path for path in candidates if os.path.isfile(os.path.join(self._root, path))), "")
 
     def shown(self, filename: str) -> str:
-        if installed := _INSTALLED.fullmatch(filename):
+        if installed := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
             return self._source_of(installed[1]) or installed[1]
-        relative = os.path.relpath(filename, self._root) if os.path.isabs(filename) else filename
-        return filename if relative.startswith("..") else relative
+        return shown_path(filename, self._root)
 
     def site(self, filename: str, line: int, kind: str = "", op: str = "", note: str = "") -> Site:
         source = linecache.getline(filename, line).strip()

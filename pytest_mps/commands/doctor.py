@@ -13,6 +13,7 @@ from pytest_mps.commands.locating import add_manifest_option, manifest_path
 from pytest_mps.manifest import store
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.version import __version__
+from pytest_mps.process.system import CAN_GUARD
 from pytest_mps.report.wording import count
 
 add_arguments = add_manifest_option
@@ -57,6 +58,9 @@ def _devices() -> Iterator[str]:
         else:
             name = f" ({finding.gpu_name})" if finding.gpu_name else ""
             yield f"device {device.id}: usable{name}, @env {machine.environment(device)}"
+    if not CAN_GUARD:
+        yield "start method: none (on Windows, tests run with no guard)"
+        return
     if sys.platform != "darwin":
         with contextlib.suppress(Exception):
             import torch  # noqa: F401 - a suite would have loaded it before the fork

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from pytest_mps.commands.common import read_input, say
+from pytest_mps.model.advice import next_step
 from pytest_mps.model.causes import classify
 from pytest_mps.model.errors import InputError
 
@@ -17,9 +18,9 @@ def run(args: argparse.Namespace) -> int:
     text = read_input(args.file)
     if not text.strip():
         raise InputError("nothing to explain. Name a file, or pipe an error message in.")
-    cause = classify(text)
+    cause, advice = classify(text), next_step(text)
     if args.json:
-        print(json.dumps({"kind": cause.kind, "op": cause.op, "next_step": cause.next_step}))
+        print(json.dumps({"kind": cause.kind, "op": cause.op, "next_step": advice}))
     else:
-        say([f"kind: {cause.kind}", *([f"operator: {cause.op}"] if cause.op else []), f"next: {cause.next_step}"])
+        say([f"kind: {cause.kind}", *([f"operator: {cause.op}"] if cause.op else []), f"next: {advice}"])
     return 0

@@ -8,7 +8,7 @@ from pytest_mps.commands.common import read_input, say
 from pytest_mps.commands.locating import add_manifest_option, locate
 from pytest_mps.importers.found import FoundTests
 from pytest_mps.importers.junit import looks_like_junit, read_junit
-from pytest_mps.importers.results import looks_like_results, read_result_file
+from pytest_mps.importers.results import looks_like_json, read_result_file
 from pytest_mps.importers.text import read_text
 from pytest_mps.manifest import store
 from pytest_mps.manifest.entries import Manifest
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         text = read_input(name)
         if looks_like_junit(text):
             read_junit(text, name, root, found_tests)
-        elif looks_like_results(text):
+        elif looks_like_json(text):
             read_result_file(text, name, found_tests)
         else:
             read_text(text, root, found_tests, args.outcome)

@@ -16,8 +16,8 @@ from pytest_mps.manifest.syntax import parse_conditions
 from pytest_mps.model.errors import InputError
 from pytest_mps.report.wording import describe_change
 
-# All tests were collected, or there were none.
-_COLLECTED = (0, 5)
+# All tests were collected, some files crashed on import, or there were no tests.
+_COLLECTED = (0, 1, 5)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,16 +1,19 @@
 """`pytest-mps run`"""
 
 import argparse
+import re
 import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_mps.model.advice import next_step
 from pytest_mps.model.causes import Cause, classify
 from pytest_mps.model.device_names import parse_devices
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.plaintext import inert
+from pytest_mps.process.system import require_guard
 from pytest_mps.report.wording import EMULATED, UNCOMPARED, listing
 
 if TYPE_CHECKING:
@@ -45,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     from pytest_mps.diagnosis.script_runner import Script
     from pytest_mps.emulation import build
 
+    require_guard("'pytest-mps run'")
     if not args.is_module and not Path(args.script).is_file():
         raise InputError(f"{args.script}: no such file. Name a Python script, or a module after -m.")
     machine = Machine()
@@ -63,11 +67,12 @@ def run(args: argparse.Namespace) -> int:
         _report_comparison(ending)
     if (fault := ending.fault) is None:
         return ending.exit_code or int(ending.divergence is not None)
-    cause = classify(fault if isinstance(fault, str) else fault.stderr)
+    message = fault if isinstance(fault, str) else fault.stderr
+    cause = classify(message)
     _tell([] if isinstance(fault, str) else fault.describe(f"in {args.script}").splitlines())
     _tell([f"kind: {cause.kind}"])
-    if "--mps-" not in cause.next_step:  # Those options are pytest's.
-        _tell([f"next: {cause.next_step}"])
+    if advice := _without_pytest_options(next_step(message)):
+        _tell([f"next: {advice}"])
     if not ending.uses_torch or args.rerun == "never":
         return ending.exit_code
     if args.rerun == "always" or not isinstance(fault, str) or ending.in_backward or _is_raised_late(fault, cause):
@@ -115,3 +120,7 @@ def _tell(lines: Iterable[str]) -> None:
     """Standard output is the script's alone."""
     for line in lines:
         print(f"pytest-mps: {inert(line)}".rstrip(), file=sys.stderr)
+
+
+def _without_pytest_options(advice: str) -> str:
+    return " ".join(sentence for sentence in re.split(r"(?<=\.) ", advice) if "--mps-" not in sentence)

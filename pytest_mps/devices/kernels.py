@@ -1,11 +1,13 @@
 """The only code that touches a device. The guard never runs it."""
 
+import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from pytest_mps.model.device_names import Device
+from pytest_mps.process.memory import machine_memory
 
 _SIZE = 64
 # Kept from their first use, because tests replace them to pretend that there is a GPU.
@@ -63,6 +65,18 @@ def memory_held(device: Device) -> int:
         return int(getattr(torch, device.type).memory_reserved(device.number)) if is_started(device) else 0
     except Exception:
         return 0  # The health check is what reports a broken device.
+
+
+def memory_capacity(device: Device) -> int:
+    """Return the bytes that a device has. MPS shares the machine's memory."""
+    if device.type == "mps":
+        return machine_memory()
+    return int(getattr(sys.modules["torch"], device.type).get_device_properties(device.number).total_memory)
+
+
+def empty_cache(device: Device) -> None:
+    with contextlib.suppress(Exception):  # The health check is what reports a broken device.
+        getattr(sys.modules["torch"], device.type).empty_cache()
 
 
 def is_present(device: Device) -> bool:

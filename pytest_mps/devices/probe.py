@@ -10,6 +10,7 @@ from pytest_mps.devices import kernels
 from pytest_mps.model.death import Death
 from pytest_mps.model.device_names import DEVICE_TYPES, Device, as_device
 from pytest_mps.process.children import Process, python_command
+from pytest_mps.process.system import CAN_GUARD
 
 ALL_DEVICES = tuple(Device(name) for name in DEVICE_TYPES)
 PROBE_SECONDS = 120
@@ -38,6 +39,8 @@ def probe_here(device: Device) -> Finding:
 def probe_apart(devices: Sequence[Device]) -> dict[Device, Finding]:
     if not devices:
         return {}
+    if not CAN_GUARD:
+        return {device: probe_here(device) for device in devices}
     process = Process.spawn(python_command(__name__, "main", *(device.id for device in devices)), os.environ)
     try:
         death = process.death(None if process.wait(PROBE_SECONDS) else PROBE_SECONDS)

@@ -17,7 +17,8 @@ from pytest_mps.diagnosis.reproducers import Reproducers
 from pytest_mps.model.death import Death
 from pytest_mps.model.sites import Site
 from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.children import Process, disable_core_dumps, python_command
+from pytest_mps.process.children import Process, python_command
+from pytest_mps.process.system import disable_core_dumps
 
 _KEPT_BYTES = 64 * 1024
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM)

@@ -15,6 +15,7 @@ from pytest_mps.emulation.loader import INHERITED
 from pytest_mps.model.environment import version_numbers
 from pytest_mps.model.errors import InputError
 from pytest_mps.process.children import Process, python_command
+from pytest_mps.process.system import require_guard
 
 _OLDEST_TORCH = (2, 9)
 _SECONDS = 600
@@ -43,6 +44,7 @@ def _refusal(cause: str) -> InputError:
 
 def locate() -> Shim:
     """Where the shim for the installed torch belongs, whether or not it is there yet."""
+    require_guard("Emulation")
     if not sys.platform.startswith("linux"):
         raise _refusal("that needs Linux. On a Mac, leave emulation out and use the real device.")
     spec = importlib.util.find_spec("torch")

@@ -1,7 +1,10 @@
 """What real MPS may do but the emulation cannot. A test that needs it skips; it must never look like an MPS failure."""
 
 import re
+import traceback
 from typing import NoReturn
+
+from pytest_mps.model.causes import classify
 
 _WORDS = "pytest-mps cannot emulate "
 _OURS = re.compile(rf"RuntimeError: {_WORDS}(.+)")
@@ -34,18 +37,27 @@ def take_met() -> str:
 
 
 def gap_behind(error: BaseException | None, printed: str = "") -> str:
-    """`printed` is standard error, where a process that the test started leaves its traceback."""
+    """Return the gap that caused `error`, if one did.
+
+    `printed` is standard error, which ends in the traceback of a process that the test started if a gap ended that one.
+    """
     seen = set()
+    has_cause_of_its_own = classify("".join(traceback.format_exception_only(error))).kind != "other"
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         text = f"{type(error).__name__}: {error}" if isinstance(error, RuntimeError | AssertionError) else ""
         output = vars(error).get("stderr")
-        if what := _gap_in(text) or _gap_in(
+        if what := _gap_in(text) or _gap_ending(
             output.decode(errors="replace") if isinstance(output, bytes) else f"{output}"
         ):
             return what
         error = error.__cause__ or error.__context__
-    return _gap_in(printed)
+    return "" if has_cause_of_its_own else _gap_ending(printed)
+
+
+def _gap_ending(output: str) -> str:
+    """Return the gap in the last traceback of a process's output."""
+    return _gap_in(output.rpartition("Traceback (most recent call last):")[2])
 
 
 def _gap_in(text: str) -> str:

@@ -7,9 +7,10 @@ from pytest_mps.guard import expiry
 from pytest_mps.guard.confirming_deaths import Deaths
 from pytest_mps.guard.confirming_failures import Failures
 from pytest_mps.guard.culprits import Culprits
-from pytest_mps.guard.evidence import USE_RETRIES, Evidence, isolate_it
+from pytest_mps.guard.evidence import PARTED, USE_RETRIES, Evidence, isolate_it
 from pytest_mps.guard.lab import OutOfTime, dies
 from pytest_mps.guard.next_run import NextRun
+from pytest_mps.guard.parting import deprived_tests
 from pytest_mps.manifest.matching import Expectations
 from pytest_mps.manifest.update import PASSES_TO_END
 from pytest_mps.model.records import Record
@@ -45,9 +46,20 @@ def confirm(run: NextRun, say: Callable[[str], None], runs_ahead: bool) -> dict[
         deaths.give_up()
         for test in evidence.open_tests():
             evidence.leave_unlisted(test, USE_RETRIES if dies(run.records[test]) else isolate_it(run.records[test]))
-    failures.spare_those_after_unlisted_deaths()
+    _spare_deprived_tests(run, evidence)
     failures.settle_vanished()
     return evidence.records()
+
+
+def _spare_deprived_tests(run: NextRun, evidence: Evidence) -> None:
+    """A failure alone is not the test's own if it only lacks earlier tests, as it will in the next run too."""
+    failures = [
+        test
+        for test, record in evidence.records().items()
+        if record.confirmation == "confirmed" and record.as_listed.startswith("fail") and test not in run.apart
+    ]
+    for test in deprived_tests(run, failures):
+        evidence.leave_unlisted(test, PARTED)
 
 
 def try_old_entries(

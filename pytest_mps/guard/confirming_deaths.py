@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from pytest_mps.guard.culprits import Culprits
-from pytest_mps.guard.evidence import USE_RETRIES, Evidence, confirmed, flaky
+from pytest_mps.guard.evidence import PARTED, USE_RETRIES, Evidence, confirmed, flaky
 from pytest_mps.guard.lab import dies, same
 from pytest_mps.guard.next_run import NextRun
+from pytest_mps.guard.parting import deprived_tests, least_needed
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.records import Record
 from pytest_mps.report.wording import count
@@ -22,7 +23,7 @@ class Deaths:
     def __init__(
         self, run: NextRun, evidence: Evidence, culprits: Culprits, say: Callable[[str], None], runs_ahead: bool
     ) -> None:
-        """`runs_ahead` is false under xdist, where a known crash stays in its place."""
+        """`runs_ahead` is false if a known crash stays in its place, as with xdist workers on other hosts."""
         self._run = run
         self._evidence = evidence
         self._culprits = culprits
@@ -37,8 +38,11 @@ class Deaths:
         run, evidence = self._run, self._evidence
         deaths = [test for test in evidence.open_tests() if dies(run.records[test])]
         apart = len(run.apart)
-        for test in deaths:
-            if test not in self._strays:
+        new = [test for test in deaths if test not in self._strays]
+        # These crash without an earlier test. Listing the crash that parts them from it may cure them.
+        deprived = set(deprived_tests(run, [test for test in new if test not in run.apart]))
+        for test in new:
+            if test not in deprived:
                 self._examine(test)
         strays = [test for test in deaths if test in self._strays]
         if strays and len(run.apart) == apart and not self._given_up:
@@ -47,6 +51,8 @@ class Deaths:
             self._say("Running the other tests once more, as the next run will.")
             run.rehearse()
             return True
+        for test in deprived:
+            evidence.leave_unlisted(test, PARTED)
         if self._given_up:
             self.give_up()
             return False
@@ -64,25 +70,32 @@ class Deaths:
             self._list(test, confirmed(record, alone))
         elif dies(alone) or test in run.apart or not run.before(test):
             self._list(test, flaky(record, [alone]))
-        elif run.is_fine(alone) or not self._dies_with_what_it_needs(test):
+        elif run.is_fine(alone) or not self._dies_with_what_it_needs(test, alone):
             self._strays[test] = record
 
-    def _dies_with_what_it_needs(self, test: int) -> bool:
+    def _dies_with_what_it_needs(self, test: int, alone: Record) -> bool:
         """For a test that skips or fails alone. A run gives a known crash the earlier tests of its file too."""
         run, record = self._run, self._run.records[test]
         in_file, everything = run.before_in_file(test), run.before(test)
         again = run.lab.run([*in_file, test]).get(test) if in_file else None
         if again and same(again, record):
+            if self._is_fine_with_less(test, in_file, alone):
+                return False
             self._list(test, confirmed(record, again))
             return True
         if run.is_fine(again):
             self._culprits.needs[test] = in_file
             return False
         again = run.lab.run([*everything, test]).get(test) if everything != in_file else None
-        if again and same(again, record):
+        if again and same(again, record) and not self._is_fine_with_less(test, everything, alone):
             self._evidence.settled[test] = confirmed(record, again)
             return True
         return False
+
+    def _is_fine_with_less(self, test: int, earlier: list[int], alone: Record) -> bool:
+        if needs := least_needed(self._run, test, earlier, alone):
+            self._culprits.needs[test] = needs
+        return bool(needs)
 
     def _list(self, test: int, record: Record) -> None:
         self._evidence.settled[test] = record

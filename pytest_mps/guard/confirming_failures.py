@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from pytest_mps.guard import flakiness
 from pytest_mps.guard.culprits import Culprits
-from pytest_mps.guard.evidence import Evidence, confirmed, flaky, isolate_it
-from pytest_mps.guard.lab import dies, same
+from pytest_mps.guard.evidence import Evidence, confirmed, flaky, isolate_it, list_it
+from pytest_mps.guard.lab import cause, dies, same
 from pytest_mps.guard.next_run import NextRun
+from pytest_mps.guard.parting import least_needed
+from pytest_mps.manifest.matching import function_id
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.records import Record
 from pytest_mps.report.wording import count
@@ -15,12 +18,13 @@ _LEFTOVERS = (
     "Tests that passed in the run now fail this way in every process. "
     "Remove what the run left behind, and make the suite cope with it."
 )
-_AFTER_A_DEATH = "It has this outcome only after an earlier crash or timeout. Deal with that one, and update again."
-# The fewest that are worth a process, and the most.
-_REPEATS = 20, 500
-_SHARE_FOR_REPEATS = 0.15
-_SECONDS_AROUND_A_TEST = 0.002
-_SHORT_RUN_SECONDS = 1.0
+_NOT_AGAIN = "It did not fail again, so another test may have caused that. If it is flaky,"
+_FLAKY_SISTER = "Another case of its function is flaky. Seed its inputs, or"
+# Up to this many failures are each run alone. Of more, one stands for those that share its cause and line.
+_PROVED_ONE_BY_ONE = 20
+# Runs alone, for a test whose outcome has varied in company.
+_TRIES_ALONE = 4
+_REPEATS_OF_SISTERS = 50
 
 
 class Failures:
@@ -34,9 +38,11 @@ class Failures:
         # Tests that go wrong only after others, with their outcome and their suspects.
         self._victims: dict[int, tuple[Record, Sequence[int]]] = {}
         self._leftover_errors: set[tuple[str, str]] = set()
+        # The functions whose cases have all been repeated, because one of them is flaky.
+        self._repeated: set[str] = set()
 
     def settle(self) -> bool:
-        """Whether the next run has been rehearsed anew, or there is more to do."""
+        """Return whether the next run has been rehearsed anew, or there is more to do."""
         run = self._run
         tests = [test for test in self._evidence.open_tests() if not dies(run.records[test])]
         known = {test for test, (record, _) in self._victims.items() if same(record, run.records[test])}
@@ -44,7 +50,8 @@ class Failures:
             self._compare(test, run.lab.run([test]).get(test))
         if differing := self._rerun_together([test for test in tests if test not in run.apart and test not in known]):
             self._say(f"Looking closer at {count(len(differing), 'test')} with another outcome there.")
-            self._rerun_in_order(self._without_unlucky(self._repeat(differing)))
+            self._rerun_in_order(self._steady_outcomes(self._without_flaky(differing)))
+        self._repeat_sisters_of_flaky_tests()
         self._spare_victims_of_leftovers()
         victims = [test for test in self._evidence.open_tests() if test in self._victims and test in tests]
         return bool(victims) and self._isolate_culprits(victims)
@@ -56,11 +63,37 @@ class Failures:
         self._evidence.settled[test] = record
 
     def _rerun_together(self, tests: list[int]) -> dict[int, Record]:
-        """In reverse, which shows a failure that has leaked into a later test. Gives the outcomes that differ."""
-        found, differing = self._run.lab.run(tests[::-1]), {}
+        """Rerun `tests` in reverse, and settle those that are proved. Return the others, with their new outcomes."""
+        run = self._run
+        found, differing = run.lab.screen(tests[::-1]), {}
+        failures: dict[object, list[int]] = defaultdict(list)
         for test in tests:
-            again = found.get(test)
-            if again is None or (same(again, self._run.records[test]) and not self._passed_in_the_run(test)):
+            again, record = found.get(test), run.records[test]
+            if again is not None and (not same(again, record) or self._passed_in_the_run(test)):
+                differing[test] = again
+            elif again is not None and again.as_listed not in ("pass", "skip"):
+                failures[cause(record)].append(test)
+            else:
+                self._compare(test, again)
+        one_by_one = sum(map(len, failures.values())) <= _PROVED_ONE_BY_ONE
+        if len(failures) > _PROVED_ONE_BY_ONE:
+            self._say(f"Running one test alone for each of {len(failures):,} causes.")
+        for group in failures.values():
+            differing |= self._prove(group, one_by_one)
+        return differing
+
+    def _prove(self, group: list[int], one_by_one: bool) -> dict[int, Record]:
+        """Settle failures of one cause that also happen alone. Return the outcomes of those that do not.
+
+        A failure in company proves nothing, since an earlier failure may have caused it. Both orders expose the
+        first and the last of a group, so it is the middle one that stands for all.
+        """
+        run, differing = self._run, dict[int, Record]()
+        middle = group[len(group) // 2]
+        for test in [middle, *(test for test in group if test != middle)]:
+            record = run.records[test]
+            again = run.lab.alone(test, record) if test == middle or one_by_one or differing else record
+            if again is None or same(again, record):
                 self._compare(test, again)
             else:
                 differing[test] = again
@@ -70,44 +103,75 @@ class Failures:
         original = self._evidence.original[test]
         return original.outcome is Outcome.PASS and not same(original, self._run.records[test])
 
-    def _repeat(self, differing: dict[int, Record]) -> dict[int, Record]:
-        """Gives the steady outcomes of those that depend on their place in the suite."""
-        run, steady = self._run, {}
-        second, third = (run.lab.run(list(reversed(differing))) for _ in range(2))
-        for test, first in differing.items():
-            record, again = run.records[test], second.get(test, first)
-            if not same(third.get(test), again) or (same(again, record) and run.is_fine(first)):
-                seen = [first, again, third.get(test, again), self._evidence.original[test]]
-                self._evidence.settled[test] = flaky(record, seen)
-            elif not same(again, record):
-                steady[test] = again
-            elif self._passed_in_the_run(test):
-                self._leftover_errors.add(_error(record))
-                self._evidence.leave_unlisted(test, _LEFTOVERS)
-            else:
-                self._compare(test, again)
-        return steady
+    def _without_flaky(self, differing: dict[int, Record]) -> dict[int, Record]:
+        """Settle the tests that many repeats in one process show to be flaky, and return the others.
 
-    def _without_unlucky(self, alone: dict[int, Record]) -> dict[int, Record]:
-        """A test of random inputs fails in the same way after an earlier test's seed, and only now and then alone.
-
-        Many repeats in one process show that, for a small share of what a search for that test costs.
+        A test of random inputs fails in the same way after an earlier test's seed, and only now and then alone.
         """
         run = self._run
-        tests = [test for test, record in alone.items() if run.is_fine(record) and not run.is_fine(run.records[test])]
-        seconds = sum(record.duration for record in run.records.values())
-        if not tests or seconds < _SHORT_RUN_SECONDS:
-            return alone
-        seconds_each = _SHARE_FOR_REPEATS * seconds / len(tests)
-        repeats = {t: min(int(seconds_each / (alone[t].duration + _SECONDS_AROUND_A_TEST)), _REPEATS[1]) for t in tests}
-        history: dict[int, str] = defaultdict(str)
-        for test, again in run.lab.records([t for t in tests if repeats[t] >= _REPEATS[0] for _ in range(repeats[t])]):
-            history[test] += "F" if same(again, run.records[test]) else "." if same(again, alone[test]) else "?"
-        # A failure between two passes is no leak's doing, not even the test's own.
-        unlucky = {test for test, marks in history.items() if "F" in marks.strip("F") and "?" not in marks}
-        for test in unlucky:
-            self._evidence.settled[test] = flaky(run.records[test], [alone[test], run.records[test]])
-        return {test: record for test, record in alone.items() if test not in unlucky}
+        for test, outcomes in flakiness.repeat(run, flakiness.affordable_repeats(run, differing)):
+            if len(outcomes) > 1 and any(same(outcome, run.records[test]) for outcome in outcomes):
+                self._evidence.settled[test] = flaky(run.records[test], outcomes)
+        self._repeat_sisters_of_flaky_tests()
+        still_open = set(self._evidence.open_tests())
+        return {test: record for test, record in differing.items() if test in still_open}
+
+    def _repeat_sisters_of_flaky_tests(self) -> None:
+        """The other cases of a flaky test's function are likely to be flaky too, however they have ended so far."""
+        run, settled = self._run, self._evidence.settled
+        found = {test for test, record in settled.items() if record.confirmation == "flaky" and not dies(record)}
+        functions = {function_id(settled[test].nodeid) for test in found} - self._repeated
+        self._repeated |= functions
+        sisters = [
+            test
+            for test, record in run.records.items()
+            if function_id(record.nodeid) in functions and test not in found and not self._is_beyond_doubt(test)
+        ]
+        repeats = flakiness.affordable_repeats(run, sisters, seconds=run.lab.seconds_left / 2, most=_REPEATS_OF_SISTERS)
+        outcomes_of = dict(flakiness.repeat(run, repeats))
+        for test in sisters:
+            record, outcomes = run.records[test], outcomes_of.get(test, [])
+            if len(outcomes) > 1:
+                settled[test] = flaky(record, outcomes)
+            elif not outcomes and not run.expected(record):
+                self._evidence.leave_unlisted(test, list_it(record, _FLAKY_SISTER, ("pass", record.as_listed)))
+            elif outcomes and not same(outcomes[0], record) and test in settled:
+                settled[test] = flaky(record, outcomes)
+
+    def _is_beyond_doubt(self, test: int) -> bool:
+        record = self._run.records[test]
+        return dies(record) or record.outcome is Outcome.SKIP or "|" in record.expected or record.marked_xfail
+
+    def _steady_outcomes(self, differing: dict[int, Record]) -> dict[int, Record]:
+        """Settle the tests that have their outcome alone after all. Return how the others end without the suite."""
+        run, steady = self._run, {}
+        second, third = (run.lab.screen(list(reversed(differing))) for _ in range(2))
+        for test, first in differing.items():
+            record, seen = run.records[test], [first, second.get(test, first), third.get(test, first)]
+            if all(same(again, first) for again in seen) and not same(first, record):
+                steady[test] = first
+            elif alone := self._try_alone(test, seen):
+                steady[test] = alone
+        return steady
+
+    def _try_alone(self, test: int, in_company: list[Record]) -> Record | None:
+        """Settle a test by runs alone. Return its steady outcome there instead, if that is not the run's."""
+        run, record, alone = self._run, self._run.records[test], list[Record]()
+        while len(alone) < _TRIES_ALONE and not any(same(again, record) for again in alone):
+            if (again := run.lab.run([test]).get(test)) is None:
+                self._compare(test, None)
+                return None
+            alone.append(again)
+        if not same(alone[-1], record) and all(same(again, alone[0]) for again in alone):
+            return alone[0]
+        if len(alone) > 1 or any(not same(again, record) and run.is_fine(again) for again in in_company):
+            self._evidence.settled[test] = flaky(record, [*alone, *filter(run.is_fine, in_company)])
+        elif self._passed_in_the_run(test):
+            self._leftover_errors.add(_error(record))
+            self._evidence.leave_unlisted(test, _LEFTOVERS)
+        else:
+            self._compare(test, alone[0])
+        return None
 
     def _spare_victims_of_leftovers(self) -> None:
         for test, record in list(self._evidence.settled.items()):
@@ -126,22 +190,34 @@ class Failures:
         in_order = {}
         for lane in run.shared_lanes():
             in_order.update(run.lab.run([test for test in lane if test in wanted]))
-        for test in elsewhere:
+        for test in sorted(elsewhere):
             if not same(in_order.get(test), run.records[test]):
-                self._compare(test, in_order.get(test))
+                self._settle_unrepeated(test, in_order)
             elif not run.is_fine(alone[test]) and run.is_fine(in_file.get(test)):
                 self._culprits.needs[test] = run.before_in_file(test)
                 self._judge(test, in_order[test], in_file[test], run.before(test))
             else:
                 self._judge(test, in_order[test], alone[test], run.before(test))
 
-    def _judge(self, test: int, with_suspects: Record, without: Record, suspects: Sequence[int]) -> None:
-        """A skip or another error without them shows only that it needs them."""
-        record = self._run.records[test]
-        if record.as_listed in ("pass", "skip") or not self._run.is_fine(without):
-            self._compare(test, with_suspects)
+    def _settle_unrepeated(self, test: int, in_order: dict[int, Record]) -> None:
+        """A failure that no rerun shows is flaky only if the tests around it cannot explain it."""
+        run, record = self._run, self._run.records[test]
+        others_varied = any(not same(in_order.get(other), run.records[other]) for other in run.before(test))
+        if record.as_listed not in ("pass", "skip") and (others_varied or run.is_distributed):
+            self._evidence.leave_unlisted(test, list_it(record, _NOT_AGAIN, ("pass", record.as_listed)))
         else:
-            self._victims[test] = record, suspects
+            self._compare(test, in_order.get(test))
+
+    def _judge(self, test: int, with_suspects: Record, without: Record, suspects: Sequence[int]) -> None:
+        """A test is a victim if it is fine without the suspects, or with only those that it needs."""
+        run, record = self._run, self._run.records[test]
+        is_failure = record.as_listed not in ("pass", "skip")
+        if is_failure and not run.is_fine(without) and (needs := least_needed(run, test, suspects, without)):
+            self._culprits.needs[test] = needs
+        elif not (is_failure and run.is_fine(without)):
+            self._compare(test, with_suspects)
+            return
+        self._victims[test] = record, suspects
 
     def _isolate_culprits(self, victims: list[int]) -> bool:
         run = self._run
@@ -150,36 +226,22 @@ class Failures:
         blame = self._culprits.of_failures(suspects)
         if blame and self._evidence.isolate(blame):
             # If one still fails, it has another culprit, which may be anywhere.
-            self._victims.update((victim, (self._victims[victim][0], run.before(victim))) for victim in blame)
+            self._victims.update((victim, (self._victims[victim][0], run.before(victim))) for victim in victims)
         else:
             for victim in blame or victims[:1]:
                 self._evidence.leave_unlisted(victim, isolate_it(run.records[victim]))
         return True
 
-    def spare_those_after_unlisted_deaths(self) -> None:
-        """A death that is not listed parts later tests from those that they need, which is no fault of theirs."""
-        run, settled = self._run, self._evidence.settled
-        for lane in run.shared_lanes():
-            unlisted = (
-                t for t in lane if t in settled and dies(run.records[t]) and settled[t].confirmation == "victim"
-            )
-            if (death := next(unlisted, None)) is None:
-                continue
-            alive = [test for test in lane if not dies(run.records[test])]
-            later = [t for t in alive if t > death and t in settled and settled[t].confirmation == "confirmed"]
-            together = run.lab.run([test for test in alive if later and test <= later[-1]])
-            for test in later:
-                if not same(together.get(test), run.records[test]):
-                    self._evidence.leave_unlisted(test, _AFTER_A_DEATH)
-
     def settle_vanished(self) -> None:
-        """A failure that the rehearsal lacks came of a crash, which took away what it needs. Or else it is flaky."""
+        """A failure that the rehearsal lacks came of a crash or a polluter, unless it also varies alone."""
         run, evidence = self._run, self._evidence
-        tests = [test for test in evidence.vanished() if not dies(evidence.original[test])]
-        for _ in range(0 if evidence.blamed else 2):
-            for test, alone in run.lab.run(tests[::-1]).items():
-                if same(alone, run.records[test]):
-                    evidence.settled[test] = flaky(evidence.original[test], [alone])
+        tests = [
+            test for test in evidence.vanished() if not dies(evidence.original[test]) and test not in self._victims
+        ]
+        for test, outcomes in flakiness.repeat(run, flakiness.affordable_repeats(run, tests)):
+            if len(outcomes) > 1:
+                evidence.settled[test] = flaky(evidence.original[test], outcomes)
+        self._repeat_sisters_of_flaky_tests()
 
 
 def _error(record: Record) -> tuple[str, str]:

@@ -34,12 +34,21 @@ class Culprits:
         if len(victims) > 1:
             victims = victims - self._fail_after([], victims) or {min(victims)}
         suspects = self._without_needs({test for victim in victims for test in suspects_of[victim]}, victims)
-        if blame := _single_culprits(suspects, victims, self._fail_after):
+        if blame := self._known_culprits(suspects, victims) or _single_culprits(suspects, victims, self._fail_after):
             return blame
         first = min(victims)
         suspects = self._without_needs(suspects_of[first], {first})
         member = _last_necessary(suspects, lambda tests: bool(self._fail_after(tests, {first})))
         return self._blame_group(first, member)
+
+    def _known_culprits(self, suspects: Sequence[int], victims: set[int]) -> Blame:
+        """Try the tests that were seen to leave global state changed, each by itself."""
+        blame: Blame = {}
+        for suspect in filter(self._run.lab.leaking.__contains__, suspects):
+            later = {victim for victim in victims if victim > suspect}
+            for victim in self._fail_after([suspect], later) if later else ():
+                blame.setdefault(victim, []).append(suspect)
+        return blame
 
     def of_death(self, victim: int, is_listed: Callable[[int], bool]) -> Iterator[Blame]:
         """Ways to stop it, the likeliest first."""

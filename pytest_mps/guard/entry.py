@@ -11,11 +11,13 @@ from pytest_mps import compat
 from pytest_mps.guard.conclusion import Conclusion
 from pytest_mps.guard.guard import INTERRUPTED, Guard
 from pytest_mps.guard.launcher import Launcher
+from pytest_mps.guard.ledger import JournalLedger
 from pytest_mps.guard.signals import Signals
 from pytest_mps.guard.worker_link import WorkerLink
-from pytest_mps.model.findings import Findings
+from pytest_mps.model.findings import Stop
 from pytest_mps.process.blackbox import Blackbox
 from pytest_mps.process.children import Watcher, flush_streams
+from pytest_mps.process.system import CAN_GUARD
 from pytest_mps.session.handoff import WORKER_SETUP
 from pytest_mps.session.invocation import Invocation
 from pytest_mps.session.settings import Settings
@@ -26,7 +28,7 @@ def run_folder() -> Iterator[Blackbox]:
     """It goes with this process, however that ends."""
     box = Blackbox.create()
     try:
-        with contextlib.closing(Watcher(box)):
+        with contextlib.closing(Watcher(box)) if CAN_GUARD else contextlib.nullcontext():
             yield box
     finally:
         box.remove()
@@ -37,9 +39,9 @@ def guard_run(invocation: Invocation, settings: Settings, terminal: Any) -> int:
     with run_folder() as box, signals.handled(), _holding_vscode_pipe():
         conclusion = Conclusion(box, invocation.folder, terminal)
         with contextlib.closing(Launcher(box, invocation, settings, signals, None)) as launcher:
-            guard = Guard(box, launcher, signals, say=lambda line: print(line, flush=True))
-            code, findings = guard.run(conclusion.follow)
-            code = _concluded(conclusion, code, findings, launcher, signals)
+            guard = Guard(box, conclusion.ledger, launcher, signals, say=lambda line: print(line, flush=True))
+            code, stop = guard.run(conclusion.follow)
+            code = _concluded(conclusion, code, stop, launcher, signals)
         if invocation.coverage:
             compat.add_coverage([file for file in box.folder.glob("coverage.*") if not file.name.endswith("-journal")])
     return _ended_as_asked(signals, code)
@@ -50,9 +52,10 @@ def guard_worker(invocation: Invocation, settings: Settings, worker: dict[str, A
     signals, link = Signals(), WorkerLink(worker["channel"])
     with run_folder() as box, signals.handled():
         box.save(WORKER_SETUP, (worker["workerinput"], invocation.args, worker["option_dict"], invocation.path))
+        ledger = JournalLedger(box)
         with contextlib.closing(Launcher(box, invocation, settings, signals, link)) as launcher:
-            code, findings = Guard(box, launcher, signals, say=lambda line: None).run(lambda: None)
-    link.finish(findings, code)
+            code, stop = Guard(box, ledger, launcher, signals, say=lambda line: None).run(lambda: None)
+    link.finish(stop, [*ledger.deaths, *ledger.faults.values()], code)
     return code
 
 
@@ -63,13 +66,13 @@ def conclude_unguarded(
     signals = Signals()
     with signals.handled(), contextlib.closing(Launcher(box, invocation, settings, signals, None)) as launcher:
         launcher.started = 1
-        code = _concluded(conclusion, code, Findings(), launcher, signals)
+        code = _concluded(conclusion, code, None, launcher, signals)
     return _ended_as_asked(signals, code)
 
 
-def _concluded(conclusion: Conclusion, code: int, findings: Findings, launcher: Launcher, signals: Signals) -> int:
+def _concluded(conclusion: Conclusion, code: int, stop: Stop | None, launcher: Launcher, signals: Signals) -> int:
     try:
-        return conclusion.finish(code, findings, launcher, signals)
+        return conclusion.finish(code, stop, launcher, signals)
     except KeyboardInterrupt:
         return INTERRUPTED.code
 

@@ -6,14 +6,18 @@ from collections.abc import Iterable
 from pytest_mps.guard.culprits import Blame
 from pytest_mps.guard.lab import dies, same
 from pytest_mps.guard.next_run import NextRun
-from pytest_mps.manifest.entries import Entry
-from pytest_mps.manifest.matching import file_id, function_id
+from pytest_mps.manifest.entries import Entry, in_outcome_order
+from pytest_mps.manifest.matching import function_id
 from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.records import Record
 
 USE_RETRIES = (
     "It does not happen alone, and isolating other tests does not stop it. Set mps_retries = 2 in the ini file."
+)
+PARTED = (
+    "It needs earlier tests, from which a crash, a restart or xdist has parted it. "
+    "Deal with that crash, or try --dist loadfile or a higher --mps-max-memory, and update again."
 )
 
 
@@ -22,11 +26,14 @@ def isolate_it(record: Record) -> str:
     return f"It happens only after other tests, and isolating them does not stop it. Add this line: {line}"
 
 
+def list_it(record: Record, why: str, outcomes: tuple[str, ...]) -> str:
+    """Return advice that ends in a line which covers the test's whole function."""
+    entry = Entry(function_id(record.nodeid), in_outcome_order(set(outcomes) - {"skip"}))
+    return f"{why} add this line: {format_entry(entry)}"
+
+
 def confirmed(record: Record, again: Record) -> Record:
-    if again.nodeid == record.nodeid:
-        return record._replace(confirmation="confirmed", alone=(again.as_listed,))
-    line = format_entry(Entry(function_id(record.nodeid), (record.as_listed,)))
-    return record._replace(advice=f"Its id differs from run to run. Give it a fixed id, or add this line: {line}")
+    return record._replace(confirmation="confirmed", alone=(again.as_listed,))
 
 
 def flaky(record: Record, others: Iterable[Record]) -> Record:
@@ -55,52 +62,75 @@ class Evidence:
         self.settled[test] = (record or self._run.records[test])._replace(confirmation="victim", advice=advice)
 
     def isolate(self, blame: Blame) -> bool:
-        """Rehearses with the culprits apart. It is undone if they need other tests, or others need them."""
+        """Rehearse with the culprits apart, and return whether they can be: they may need other tests, or be needed."""
         run, culprits = self._run, {test for tests in blame.values() for test in tests}
-        before = dict(run.records)
+        before, processes, apart = dict(run.records), dict(run.process), set(run.apart)
+        shared = [test for test in run.suite_order if test in culprits or test not in apart]
+        enders, works = run.process_enders(), False
+        try:
+            if self._run_alone(culprits):
+                run.apart |= culprits
+                run.rehearse()
+                together = [test for test in shared if test not in enders]
+                works = not (self._harms_a_test(before) or self._deprives_a_test(culprits, together, processes))
+        finally:
+            if not works:
+                run.records, run.process, run.apart = before, processes, apart
+        for victim, tests in blame.items() if works else ():
+            self.blamed[victim] += tests
+        return works
+
+    def _run_alone(self, culprits: set[int]) -> bool:
+        """Return whether each culprit ends alone as it did in company, or better."""
+        run = self._run
         for test in sorted(culprits):
-            alone = dict(run.lab.search([test])).get(test)
+            alone, before = run.lab.after([], test), run.records[test]
             # One that died in company may have a failure of its own.
-            if (
-                alone is None
-                or dies(alone)
-                or not (same(alone, before[test]) or run.is_fine(alone) or dies(before[test]))
-            ):
-                run.records = before
+            if alone is None or dies(alone) or _becomes_skip(before, alone):
+                return False
+            if not (same(alone, before) or run.is_fine(alone) or dies(before) or self._is_flaky(test)):
                 return False
             run.records[test] = alone
-        run.apart |= culprits
-        run.rehearse()
-        worse = [t for t, now in run.records.items() if before[t].outcome is Outcome.PASS and not run.is_fine(now)]
-        again = run.lab.run([test for test in reversed(worse) if not dies(run.records[test])])
-        if not all(map(run.is_fine, again.values())) or self._deprives_a_test(culprits, before):
-            run.records, run.apart = before, run.apart - culprits
-            return False
-        for victim, tests in blame.items():
-            self.blamed[victim] += tests
         return True
 
-    def _deprives_a_test(self, culprits: set[int], before: dict[int, Record]) -> bool:
-        """A death had already parted some tests from those that they need, so their outcome then shows nothing."""
+    def _is_flaky(self, test: int) -> bool:
+        return test in self.settled and self.settled[test].confirmation == "flaky"
+
+    def _harms_a_test(self, before: dict[int, Record]) -> bool:
+        """Return whether a test now skips, or has stopped passing and does not pass alone either."""
         run = self._run
-        for file in {file_id(before[test].nodeid) for test in culprits}:
-            in_file = [test for test, record in before.items() if file_id(record.nodeid) == file]
-            first_death = next((test for test in in_file if dies(before[test])), in_file[-1])
-            shared = [t for t in in_file if (t in culprits or t not in run.apart) and not dies(before[t])]
-            in_doubt = [test for test in shared if test > first_death and not run.is_fine(run.records[test])]
-            together = dict(run.lab.search([test for test in shared if test <= in_doubt[-1]])) if in_doubt else {}
-            if any(test in together and not same(together[test], run.records[test]) for test in in_doubt):
+        if any(_becomes_skip(before[test], now) for test, now in run.records.items()):
+            return True
+        worse = [t for t, now in run.records.items() if before[t].outcome is Outcome.PASS and not run.is_fine(now)]
+        again = run.lab.screen([t for t in reversed(worse) if not dies(run.records[t]) and not self._is_flaky(t)])
+        return not all(map(run.is_fine, again.values()))
+
+    def _deprives_a_test(self, culprits: set[int], together: list[int], processes: dict[int, str]) -> bool:
+        """Return whether a test needs a culprit from which a crash or xdist had already parted it."""
+        run, seen = self._run, set[str]()
+        in_doubt = []
+        for test in together:
+            if test in culprits:
+                seen.add(processes[test])
+            elif seen - {processes[test]} and not run.is_fine(run.records[test]) and not self._is_flaky(test):
+                in_doubt.append(test)
+        if in_doubt:
+            start = together[: together.index(in_doubt[-1]) + 1]
+            with_them = dict(run.lab.search(start))
+            changed = [test for test in in_doubt if not same(with_them.get(test), run.records[test])]
+            without = dict(run.lab.search([test for test in start if test not in culprits])) if changed else {}
+            if any(test in without and not same(with_them.get(test), without[test]) for test in changed):
                 return True
-            if not all(self._still_dies(test, shared, culprits) for test in in_file if dies(before[test])):
-                return True
-        return False
+        crashing = (test for test in run.apart - culprits if dies(run.records[test]))
+        return not all(self._still_dies(test, run.in_file_of(test, together), culprits) for test in crashing)
 
     def _still_dies(self, test: int, shared: list[int], culprits: set[int]) -> bool:
         """A known crash that needs earlier tests is given only those of its file that are not isolated."""
-        run, earlier = self._run, [other for other in shared if other < test]
-        if test in culprits or test not in run.apart or culprits.isdisjoint(earlier):
+        run = self._run
+        earlier = [other for other in shared if run.position[other] < run.position[test]]
+        if culprits.isdisjoint(earlier):
             return True
-        again = dict(run.lab.search([*(other for other in earlier if other not in culprits), test])).get(test)
+        again = run.lab.after([other for other in earlier if other not in culprits], test)
         return same(again, run.records[test]) or run.is_fine(again)
 
     def vanished(self) -> list[int]:
@@ -124,3 +154,7 @@ class Evidence:
             culprits = tuple(self.original[test].nodeid for test in tests)
             found[victim] = record._replace(culprits=culprits, cured=not record.advice)
         return found
+
+
+def _becomes_skip(before: Record, now: Record) -> bool:
+    return now.outcome is Outcome.SKIP and before.outcome is not Outcome.SKIP

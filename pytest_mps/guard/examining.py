@@ -1,12 +1,12 @@
 """What reruns add to a run's results: confirmation and diagnosis."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pytest_mps.diagnosis.reproducers import Reproducers
 from pytest_mps.guard import confirmation
 from pytest_mps.guard.diagnosing import with_diagnosis, with_divergence
-from pytest_mps.guard.evidence import confirmed, flaky
+from pytest_mps.guard.evidence import confirmed, flaky, isolate_it, list_it
 from pytest_mps.guard.lab import Lab, same
 from pytest_mps.guard.next_run import NextRun
 from pytest_mps.guard.reruns import Reruns, RunStopped
@@ -20,6 +20,7 @@ from pytest_mps.session.lifetime import device_lost
 
 # For searches, and again for trying old entries: this many seconds, or this many times the run if that is more.
 _BUDGET_SECONDS, _BUDGET_RUNS = 300, 3
+_RANDOM_ID = "Its id differs from run to run. Give it a fixed id, or"
 
 
 def examine(
@@ -62,10 +63,25 @@ def _confirm_changes(
         earlier = run.before(victim) or [test for test in run.records if test < victim]
         raise RunStopped(device_lost(problem, [results[t].nodeid for t in earlier if run.records[t].outcome != "skip"]))
     keep({test: _import_again(result, reruns) for test, result in changed.items() if not result.process})
-    keep(confirmation.confirm(run, say, runs_ahead=not ending.distributed))
+    keep(confirmation.confirm(run, say, ending.findings.runs_ahead))
     if ending.whole and opening.settings.isolate == "shared":
         run.lab.seconds_left = budget
         keep(confirmation.try_old_entries(run, [result.record for result in results], expectations, say))
+    keep({test: _with_lasting_ids(result.record, reruns.unstable_ids) for test, result in enumerate(results)})
+
+
+def _with_lasting_ids(record: Record, unstable: Mapping[str, str | None]) -> Record:
+    """Give a test and its culprits the ids to list them under, where two collections have disagreed on theirs."""
+    if record.confirmation in ("confirmed", "flaky") and record.nodeid in unstable:
+        if stable := unstable[record.nodeid]:
+            record = record._replace(nodeid=stable)
+        else:
+            advice = list_it(record, _RANDOM_ID, (record.as_listed, *record.alone))
+            record = record._replace(confirmation="", advice=advice)
+    culprits = [unstable.get(nodeid, nodeid) for nodeid in record.culprits]
+    if None in culprits:
+        return record._replace(cured=False, advice=isolate_it(record))
+    return record._replace(culprits=tuple(filter(None, culprits)))
 
 
 def _import_again(result: Result, reruns: Reruns) -> Record:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 import pytest
 
 from pytest_mps.guard.launcher import End, Launcher
+from pytest_mps.guard.ledger import JournalLedger
 from pytest_mps.guard.signals import Signals
 from pytest_mps.model.death import Death
 from pytest_mps.model.errors import InputError
-from pytest_mps.model.findings import Fault, Findings, Stop
+from pytest_mps.model.findings import Stop
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.process import disk
 from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.journal import Journal
 from pytest_mps.process.status import Stage
-from pytest_mps.session.events import COLLECTION, SESSION_END, Died
+from pytest_mps.session.events import COLLECTION
 from pytest_mps.session.orders import Order
 
 # New processes in a row that may fail to reach a test before the run gives up.
@@ -43,33 +43,37 @@ def stop_for(error: OSError | InputError) -> Stop:
 class Guard:
     """Loads none of the suite. All that it knows of a process is its last stage and how it ended.
 
-    A death in a test goes into the journal, for the next process to report. A file that kills the first collection is
+    A crash or timeout goes into the journal, for the next process to report. A file that kills the first collection is
     left out of the next. If no process can take over, the guard ends the run itself.
     """
 
-    def __init__(self, box: Blackbox, launcher: Launcher, signals: Signals, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, box: Blackbox, ledger: JournalLedger, launcher: Launcher, signals: Signals, say: Callable[[str], None]
+    ) -> None:
         self._box = box
+        self._ledger = ledger
         self._launcher = launcher
         self._signals = signals
         self._say = say
         self._dead_files: dict[str, Death] = {}
         self._false_starts = 0
 
-    def run(self, on_tick: Callable[[], None]) -> tuple[int, Findings]:
-        """The exit code so far, and what only the guard has seen."""
+    def run(self, on_tick: Callable[[], None]) -> tuple[int, Stop | None]:
+        """Return pytest's exit code, or the reason why no process could finish the run and the code for that."""
         stop = None
         try:
             with self._signals.deferred():
                 while True:
                     end = self._launcher.run(Order(dead_files=self._dead_files, stop=stop), on_tick)
+                    self._ledger.catch_up_after_process()
                     if end.stage is Stage.EXIT or self._refused_its_arguments(end):
-                        return self._exited(end)
+                        return self._exited(end), None
                     if stop is None and self._signals.ending_by and self._has_collected():
                         stop = INTERRUPTED  # One more process, to report what has run.
                     elif fatal := stop or self._carry_on_after(end):
-                        return fatal.code, Findings(stop=fatal)
+                        return fatal.code, fatal
         except (OSError, InputError) as error:
-            return pytest.ExitCode.INTERNAL_ERROR.value, Findings(stop=stop_for(error))
+            return pytest.ExitCode.INTERNAL_ERROR.value, stop_for(error)
         finally:
             self._launcher.dismiss_fork_server()
 
@@ -79,19 +83,16 @@ class Guard:
     def _refused_its_arguments(self, end: End) -> bool:
         return end.stage is Stage.BOOT and self._launcher.started == 1 and os.WIFEXITED(end.status)
 
-    def _exited(self, end: End) -> tuple[int, Findings]:
-        if os.WIFEXITED(end.status):
-            return end.exit_code or os.WEXITSTATUS(end.status), Findings()
+    def _exited(self, end: End) -> int:
+        """Return the exit code of a process that has written pytest's reports, and journal a crash at its exit."""
+        if end.death.outcome is not Outcome.TIMEOUT and os.WIFEXITED(end.status):
+            status = os.WEXITSTATUS(end.status)
+            if end.exit_code is None or status in (0, end.exit_code):
+                return end.exit_code or status
         if self._signals.ending_by or end.death.signal == "SIGINT":
-            return end.exit_code or INTERRUPTED.code, Findings()
-        text = end.death.describe("at the exit of the interpreter")
-        if end.death.outcome is Outcome.TIMEOUT:
-            return end.exit_code, Findings(
-                notices=(f"{text}\nThe process was killed. Join the threads that tests start.",)
-            )
-        return end.exit_code or pytest.ExitCode.TESTS_FAILED.value, Findings(
-            faults=(Fault(SESSION_END, "crash", text),)
-        )
+            return end.exit_code or INTERRUPTED.code
+        self._ledger.record_death(end)
+        return end.exit_code or 0
 
     def _carry_on_after(self, end: End) -> Stop | None:
         """Prepares for the next process, unless there can be none."""
@@ -101,16 +102,13 @@ class Guard:
             disk.require_room(self._box.disk)
         if not self._has_collected():
             return self._collect_again(end)
+        if end.stage is not Stage.LEFT:
+            self._ledger.record_death(end)
         # A successor counts the tries of a device itself.
-        if end.ran_tests or end.stage in (Stage.DEVICE, Stage.LEFT):
-            self._false_starts = 0
-        elif (false_starts := self._false_starts + 1) < FALSE_STARTS:
-            self._false_starts = false_starts
-        else:
+        got_going = end.ran_tests or end.stage in (Stage.DEVICE, Stage.LEFT)
+        self._false_starts = 0 if got_going else self._false_starts + 1
+        if self._false_starts == FALSE_STARTS:
             return cannot_start(end)
-        if end.stage >= Stage.DEVICE and end.stage is not Stage.LEFT:
-            with disk.writing_temporary_files():
-                Journal(self._box).write(Died(end.death, end.stage, end.name, end.seconds))
         self._launcher.warm()
         return None
 

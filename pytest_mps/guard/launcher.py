@@ -2,18 +2,18 @@
 
 import contextlib
 import os
-import re
 import signal
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 from pytest_mps.guard.alarm import Alarm
 from pytest_mps.guard.processes import Forked, PytestProcess, Spawned
 from pytest_mps.guard.signals import Signals
 from pytest_mps.guard.worker_link import WorkerLink
-from pytest_mps.model.death import Death
+from pytest_mps.model.death import Death, waits_in_debugger
 from pytest_mps.process.blackbox import Blackbox
 from pytest_mps.process.children import Watcher, dump_stack
 from pytest_mps.process.status import Counter, Reading, Stage, Status
@@ -30,7 +30,6 @@ _LONGEST_TICK = 0.25
 # For a process to react to Ctrl-C, and after SIGTERM for its fixtures too: CI kills a cancelled job soon.
 _INTERRUPT_SECONDS, _TERMINATE_SECONDS = 3.0, 5.0
 _MOST_SPARES = 2
-_DEBUGGER_FRAME = re.compile(r'File "[^"\n]*(?:/[bp]db\.py"|/pydevd|/debugpy/)')
 
 
 class End(NamedTuple):
@@ -45,7 +44,7 @@ class End(NamedTuple):
     seconds: float
     ran_tests: bool
     # What pytest returned, if it got that far.
-    exit_code: int
+    exit_code: int | None
 
 
 class Launcher:
@@ -59,7 +58,6 @@ class Launcher:
         self._settings = settings
         self._signals = signals
         self._link = link
-        self._status = Status(box)
         self._alarm = Alarm()
         self._spares: deque[Spawned] = deque()
         # The process that left the fork server behind, and the server's id.
@@ -68,6 +66,14 @@ class Launcher:
         # Of the environment, only what we add for the interpreter's start has to be undone.
         undone = {name: value for name, value in invocation.environ.items() if name == "PYTHONHASHSEED"}
         box.save(INVOCATION, invocation._replace(environ=undone))
+
+    @cached_property
+    def _status(self) -> Status:
+        return Status(self._box)
+
+    @property
+    def has_fork_server(self) -> bool:
+        return self._server is not None
 
     def run(self, order: Order, on_tick: Callable[[], None] = lambda: None, may_fork: bool = True) -> End:
         """Raises OSError if no process can be started."""
@@ -94,8 +100,8 @@ class Launcher:
         if not order.rerun and reading.stage >= Stage.BETWEEN_TESTS:
             pass_on_stderr(self._box, self._status, 2)
         death = self._box.death(status, limit, self._status[Counter.STDERR_BEFORE_TEST])
-        ran_tests, code = self._status[Counter.TESTS] > 0, self._status[Counter.EXIT_CODE]
-        return End(death, status, reading.stage, reading.name, seconds, ran_tests, code)
+        ran_tests, code = self._status[Counter.TESTS] > 0, self._status[Counter.EXIT_CODE] - 1
+        return End(death, status, reading.stage, reading.name, seconds, ran_tests, None if code < 0 else code)
 
     def _start(self) -> tuple[PytestProcess, Spawned]:
         """The process, and the spawned one that it is or that it descends from."""
@@ -149,6 +155,8 @@ class Launcher:
             self._wait(process, seen.seconds)
             on_tick()
             tick = min(time.monotonic() - began, _LONGEST_TICK)
+            if self._status.read().stage is Stage.BOOT and self._signals.take_request_to_end():
+                break  # It has nothing to finish, and Python would answer Ctrl-C with a traceback.
             self._signals.attend(groups)
             now = self._status.read()
             if now.clock != seen.clock:
@@ -164,11 +172,12 @@ class Launcher:
                 process.is_exiting()
             if self._ignores_interrupt(now):
                 break
-            if now.seconds and on_clock > now.seconds and now.clock != debugged_clock:
+            is_late = now.seconds and on_clock > now.seconds and now.clock != debugged_clock
+            if is_late and not process.has_ended() and self._status.expire(now.clock):
                 dump_stack(self._box, process.send)
-                if not _DEBUGGER_FRAME.search(self._box.tail("stack")) and self._status.read().clock == now.clock:
-                    return None if process.has_ended() else now.seconds, in_stage
-                debugged_clock = now.clock
+                if not waits_in_debugger(self._box.tail("stack")):
+                    return now.seconds, in_stage
+                debugged_clock, self._status[Counter.EXPIRED] = now.clock, 0
                 self._box.clear("stack")
         return None, in_stage if self._status.read()[::2] == seen[::2] else 0.0
 

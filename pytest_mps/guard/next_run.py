@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from pytest_mps.guard.lab import Lab, dies
 from pytest_mps.manifest.matching import file_id
@@ -17,15 +18,23 @@ class NextRun:
         self.lab = lab
         # Whether the manifest, as it is, explains a record.
         self.expected = expected
-        # The latest outcome of each test in the suite's order.
+        # The latest outcome of each test, and the process that it had it in.
         self.records = {test: result.record for test, result in enumerate(results) if result.process}
+        self.process = {test: results[test].process for test in self.records}
         # Those that get a process of their own.
         self.apart = {test for test in self.records if results[test].apart}
+        # The order of a run without xdist.
+        self.suite_order = sorted(self.records, key=lambda test: results[test].test)
+        self.position = {test: position for position, test in enumerate(self.suite_order)}
         # A lane is the whole run, or one xdist worker's share.
         self._lane_of = {test: results[test].process.rpartition("-")[0] for test in self.records}
         self._lanes: dict[str, list[int]] = defaultdict(list)
         for test, lane in self._lane_of.items():
             self._lanes[lane].append(test)
+
+    @property
+    def is_distributed(self) -> bool:
+        return len(self._lanes) > 1
 
     def is_fine(self, record: Record | None) -> bool:
         """A skip shows nothing."""
@@ -37,18 +46,32 @@ class NextRun:
         return [[test for test in lane if test not in self.apart] for lane in self._lanes.values()]
 
     def rehearse(self) -> None:
+        """Run the tests that share processes, as the next run will."""
         for lane in self.shared_lanes():
-            self.records.update(self.lab.run(lane))
+            for test, result in self.lab.results(lane):
+                self.records[test], self.process[test] = result.record, result.process
 
     def before(self, test: int) -> list[int]:
-        """The tests that ran earlier in its process."""
-        earlier = [other for other in self._lanes[self._lane_of[test]] if other < test and other not in self.apart]
-        last_death = max((other for other in earlier if dies(self.records[other])), default=-1)
-        return [other for other in earlier if other > last_death]
+        """Return the tests that ran earlier in its process."""
+        earlier = (other for other in self._lanes[self._lane_of[test]] if other < test and other not in self.apart)
+        return [other for other in earlier if self.process[other] == self.process[test]]
 
     def after(self, test: int) -> list[int]:
         return [other for other in self._lanes[self._lane_of[test]] if other > test and other not in self.apart]
 
     def before_in_file(self, test: int) -> list[int]:
+        return self.in_file_of(test, self.before(test))
+
+    def in_file_of(self, test: int, others: Sequence[int]) -> list[int]:
         file = file_id(self.records[test].nodeid)
-        return [other for other in self.before(test) if file_id(self.records[other].nodeid) == file]
+        return [other for other in others if file_id(self.records[other].nodeid) == file]
+
+    def process_enders(self) -> set[int]:
+        """Return the tests after which no process goes on: they crash, or fail and leave the device unusable."""
+        last = {a for lane in self.shared_lanes() for a, b in pairwise(lane) if self.process[a] != self.process[b]}
+        return {t for t, record in self.records.items() if dies(record) or (t in last and record.outcome == "fail")}
+
+    def in_one_process(self) -> list[int]:
+        """Return the tests that would share a process, in the suite's order, if nothing ended it."""
+        left_out = self.apart | self.process_enders()
+        return [test for test in self.suite_order if test not in left_out]

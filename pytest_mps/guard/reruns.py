@@ -16,7 +16,6 @@ from pytest_mps.process.blackbox import Blackbox
 from pytest_mps.process.journal import Journal
 from pytest_mps.process.status import Stage
 from pytest_mps.session import events as e
-from pytest_mps.session import shorthand
 from pytest_mps.session.history import PHASES
 from pytest_mps.session.lifetime import device_lost
 from pytest_mps.session.orders import Order, Rerun
@@ -39,23 +38,43 @@ class Reruns:
         on_import = (result for result in results if result.record.phase is Phase.IMPORT)
         self._dead_files = {file_id(result.record.nodeid): result.death for result in on_import if result.death}
         self._last_run = [result.record.nodeid for result in results if result.process]
+        # The ids that a rerun has collected otherwise, each with its stable form if both collections share one.
+        self.unstable_ids: dict[str, str | None] = {}
 
-    def run(self, tests: Sequence[e.Result], trace: tuple[str, str] | None = None) -> list[e.Result]:
-        """The new results of `tests`, in order, as far as the process got. A test may come several times."""
+    def run(
+        self,
+        tests: Sequence[e.Result],
+        trace: tuple[str, str] | None = None,
+        until_leak: bool = False,
+        own_file: bool = False,
+    ) -> list[e.Result]:
+        """Return the new results of `tests`, in order, as far as one process got. A test may come several times.
+
+        With `own_file`, a process that has to collect takes only the file of the first test, which is faster.
+        """
         numbers = {identity: number for number, identity in enumerate(dict.fromkeys(id(test) for test in tests))}
         keys = tuple({id(test): test.key for test in tests}.values())
-        rerun = Rerun(keys, tuple(numbers[id(test)] for test in tests), trace=trace)
+        only_file = file_id(tests[0].nodeid) if own_file and not self._launcher.has_fork_server else None
+        rerun = Rerun(keys, tuple(numbers[id(test)] for test in tests), only_file, until_leak, trace)
         order = Order(dead_files=self._dead_files, rerun=rerun)
         for _ in range(FALSE_STARTS):
-            end, events = self._launch(order)
+            end, events = self._launch(order, may_fork=not only_file)
             unusable = next((event for event in events if isinstance(event, e.Unusable)), None)
             if end.ran_tests or (end.stage is Stage.LEFT and not unusable):
                 results = _results_of(tests, events, end)
+                self._note_ids(tests, events)
                 self._last_run += [result.record.nodeid for result in results]
                 return results
+            if only_file:
+                return []
         if end.stage is Stage.DEVICE:
             unusable = e.Unusable(end.name, fatal_problem(end.death))
         raise RunStopped(device_lost(unusable, self._last_run) if unusable else cannot_start(end))
+
+    def _note_ids(self, tests: Sequence[e.Result], events: Sequence[object]) -> None:
+        for test, running in zip(tests, (event for event in events if isinstance(event, e.Running)), strict=False):
+            if running.nodeid != test.nodeid:
+                self.unstable_ids[test.nodeid] = running.stable_id if running.stable_id == test.key.nodeid else None
 
     def import_again(self, result: e.Result) -> Record:
         self._launcher.dismiss_fork_server()
@@ -64,12 +83,12 @@ class Reruns:
         passed = result.record.rerun(Outcome.PASS)
         if end.stage is Stage.FILE:
             return passed.with_death(end.death, Phase.IMPORT)
-        return next((event.result.record for event in events if isinstance(event, e.Over)), passed)
+        return next((result.record for result in _completed(events)), passed)
 
     def _launch(self, order: Order, may_fork: bool = True) -> tuple[End, list[object]]:
         try:
             journal = Journal(self._box, order.journal)
-            journal.clear()
+            journal.drop_unread()
             if self._launcher.started > 1:
                 self._launcher.warm()
             with self._signals.deferred():
@@ -79,15 +98,18 @@ class Reruns:
             raise RunStopped(stop_for(error)) from None
         if self._signals.ending_by:
             raise KeyboardInterrupt
-        return end, list(shorthand.read(journal))
+        return end, list(journal.read())
+
+
+def _completed(events: Sequence[object]) -> list[e.Result]:
+    return [event.result for event in events if isinstance(event, e.Over) and event.result]
 
 
 def _results_of(tests: Sequence[e.Result], events: Sequence[object], end: End) -> list[e.Result]:
-    results = [event.result for event in events if isinstance(event, e.Over)]
-    started = sum(isinstance(event, e.Running) for event in events)
+    results, started = _completed(events), [event for event in events if isinstance(event, e.Running)]
     # With a name, it was a scoped fixture that died, and not the test.
-    if started > len(results) and end.stage in PHASES and not end.name:
+    if len(started) > len(results) and end.stage in PHASES and not end.name:
         test = tests[len(results)]
         record = test.record.rerun(end.death.outcome).with_death(end.death, PHASES[end.stage])
-        results.append(e.Result(test.key, record, "", 0, end.death))
+        results.append(e.Result(test.test, test.key, record, started[-1].process, death=end.death))
     return results

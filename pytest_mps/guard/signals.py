@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 
 from pytest_mps.process.children import Watcher
-
-_HANDLED = (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP)
+from pytest_mps.process.system import CAN_GUARD
 
 
 class Signals:
@@ -29,7 +28,7 @@ class Signals:
         """Outside `deferred`, both Ctrl-C and SIGTERM raise KeyboardInterrupt."""
         previous = {}
         with contextlib.suppress(ValueError):  # Not the main thread.
-            for number in _HANDLED:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP) if CAN_GUARD else ():
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     previous[number] = signal.signal(number, self._hear)
         try:
@@ -56,6 +55,13 @@ class Signals:
             _suspend_self()
         else:
             raise KeyboardInterrupt
+
+    def take_request_to_end(self) -> bool:
+        """Return whether Ctrl-C or SIGTERM was waiting for `attend`, which will then not pass it on."""
+        requests = [number for number in self._waiting if number != signal.SIGTSTP]
+        for number in requests:
+            self._waiting.remove(number)
+        return bool(requests)
 
     def attend(self, groups: Sequence[Watcher]) -> None:
         """Blocks for as long as the run is suspended."""

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from typing import Any
 
-from pytest_mps.model.findings import Findings
+from pytest_mps.model.findings import Findings, Stop
 from pytest_mps.session.orders import LISTENING, XDIST_KEY
 
 
@@ -29,6 +29,7 @@ class WorkerLink:
         self._pending: list[int] = []
         self._first_has_result = self._shut_down = False
         self._steal: Any = None
+        self._collection: dict[str, Any] | None = None
         self._output: dict[str, Any] | None = None
         channel.setcallback(self._commands.append, endmarker=None)
 
@@ -84,6 +85,7 @@ class WorkerLink:
     def _event(self, name: str, arguments: dict[str, Any]) -> None:
         if name == LISTENING:
             self._listening = True
+            self._announce_collection()
             self._to_worker(("runtests", {"indices": self._pending}))
             if self._shut_down:
                 self._to_worker(("shutdown", {}))
@@ -91,7 +93,16 @@ class WorkerLink:
             self._output = arguments["workeroutput"]  # Kept until the process has ended, which can go wrong too.
         elif not self._is_repeat(name):
             self._note(name, arguments)
-            self._to_controller(name, arguments)
+            if name == "collectionfinish":
+                self._collection = arguments
+            else:
+                self._to_controller(name, arguments)
+
+    def _announce_collection(self) -> None:
+        """The controller deals no test until all workers have collected, so this waits for those that run ahead."""
+        collection, self._collection = self._collection, None
+        if collection is not None:
+            self._to_controller("collectionfinish", collection)
 
     def _is_repeat(self, name: str) -> bool:
         """A spawned successor starts and collects again."""
@@ -123,9 +134,10 @@ class WorkerLink:
         with contextlib.suppress(OSError):  # It has gone, and its guard ends us.
             self._controller.send((name, arguments))
 
-    def finish(self, findings: Findings, exit_code: int) -> None:
-        """`findings` are the guard's own."""
+    def finish(self, stop: Stop | None, events: list[object], exit_code: int) -> None:
+        """End the worker. `events` are its crashes and faults, for the controller's journal."""
+        self._announce_collection()
         output = self._output or {"exitstatus": exit_code, "shouldfail": False, "shouldstop": "pytest-mps stopped"}
-        if XDIST_KEY in output:
-            findings = pickle.loads(output[XDIST_KEY]).merged(findings)
-        self._to_controller("workerfinished", {"workeroutput": {**output, XDIST_KEY: pickle.dumps(findings)}})
+        findings = pickle.loads(output[XDIST_KEY])[0] if XDIST_KEY in output else Findings()
+        data = pickle.dumps((findings.merged(Findings(stop=stop)), events))
+        self._to_controller("workerfinished", {"workeroutput": {**output, XDIST_KEY: data}})

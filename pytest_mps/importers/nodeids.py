@@ -9,12 +9,15 @@ from pathlib import Path, PurePosixPath
 
 from pytest_mps.manifest.entries import IMPORT
 
+STATUS = r"(PASSED|SKIPPED|XFAIL|XPASS|RERUN|FAILED|ERROR)"
+# What a runner puts beside a status: a worker, a percentage, a count or a duration.
+DECORATION = r"(?:\[[^\[\]]{0,40}\]|\([^()]{0,40}\)|\d[\d.:]{0,20}m?s)"
 _PATH = r"[\w./\\+@-]"
 _ID = re.compile(rf"(?<!{_PATH}){_PATH}+\.(?:py|rst|md|txt|ipynb)(?:::(?:<import>|\w+(?:\.\w+)*))+")
 _AFTER_PARAMETERS = re.compile(r"\](?=$|[\s`'\"*~,.;:)|<])")
 _FRAME = re.compile(r'File "([^"]+\.py)", line (\d{1,9}),? in (\S+)')
 # Where a path starts, if it is known to: then it may hold spaces and any other character.
-_AFTER_STATUS = re.compile(r"^[>\s]*(?:\[gw\d+\] )?(?:\[ *\d+%\] )?(?:FAILED|ERROR|PASSED|XFAIL|XPASS|RERUN) +(?=\S)")
+_AFTER_STATUS = re.compile(rf"^[>\s]*(?:{DECORATION}\s+)*{STATUS}(?:\s+{DECORATION})*\s+(?=\S)")
 _FOLDER_WITH_SPACE = re.compile(r"[\w.+@-]+/[^\t`'\":=]{0,200}$")
 _MOST_BRACKETS, _MOST_PARAMETER_CHARS = 50, 20_000
 

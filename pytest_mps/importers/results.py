@@ -1,21 +1,42 @@
-"""Our own result files."""
+"""Our own result files, also after a tool such as jq has laid them out anew."""
 
+import json
 import re
+from collections.abc import Iterator
 
 from pytest_mps.importers.found import FoundTests, Mention
 from pytest_mps.manifest.entries import PHASES
 from pytest_mps.manifest.notes import note_for
+from pytest_mps.model.errors import InputError
 from pytest_mps.report.results import parse_results
 
-_START = re.compile(r'\s*\{\s*"type"\s*:\s*"run"')
+_STARTS_WITH_OBJECT = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_ONE_RECORD_A_LINE = re.compile(r'\s*\{.*"type"')
+_NOT_SPACE = re.compile(r"\S")
 
 
-def looks_like_results(text: str) -> bool:
-    return _START.match(text) is not None
+def looks_like_json(text: str) -> bool:
+    return _STARTS_WITH_OBJECT.match(text) is not None
+
+
+def _json_values(text: str) -> Iterator[object]:
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, position):
+        value, position = decoder.raw_decode(text, start.start())
+        yield from value if isinstance(value, list) else [value]
+
+
+def _as_json_lines(text: str, source: str) -> str:
+    try:
+        return text if _ONE_RECORD_A_LINE.match(text) else "".join(f"{json.dumps(v)}\n" for v in _json_values(text))
+    except (ValueError, RecursionError) as error:
+        where = f"{source}:{error.lineno}" if isinstance(error, json.JSONDecodeError) else source
+        raise InputError(f"{where}: broken JSON. Pass a whole --mps-results file, a log or JUnit XML.") from None
 
 
 def read_result_file(text: str, source: str, found_tests: FoundTests) -> None:
-    results = parse_results(text, source).require_device_outcomes()
+    """Raises InputError for any other JSON: its outcomes could only be guessed."""
+    results = parse_results(_as_json_lines(text, source), source).require_device_outcomes()
     for record in results.records:
         if record.as_listed in ("pass", "skip"):
             found_tests.note_pass(record.nodeid)

@@ -1,14 +1,15 @@
 """Issues, logs and lists. One reader takes them all, because people paste one into another."""
 
+import os
 import re
 from itertools import pairwise
 from pathlib import Path
 
 from pytest_mps.importers.found import FoundTests, Mention, outcome_of
-from pytest_mps.importers.nodeids import find_ids, id_from_stack
+from pytest_mps.importers.nodeids import DECORATION, STATUS, find_ids, id_from_stack
 from pytest_mps.importers.prose import FIXED, UNCLEAR, meaning_of
 from pytest_mps.manifest.entries import PHASES, class_name
-from pytest_mps.manifest.matching import function_id
+from pytest_mps.manifest.matching import file_id, function_id
 from pytest_mps.model.plaintext import printable, without_colour
 
 # GitHub's raw log, `gh run view --log` (job, step, time), and the bracketed times of other services.
@@ -21,15 +22,24 @@ _BANNER = re.compile(
 _LOG_END = re.compile(r"^(?:```|~~~)")
 _FATAL = re.compile(r"Fatal Python error", re.IGNORECASE)
 _PROGRESS = re.compile(r"^(\S+\.py)\s+[.sxXFE]*")
-_STATUS = r"(PASSED|SKIPPED|XFAIL|XPASS|RERUN|FAILED|ERROR)"
-_STATUS_BEFORE = re.compile(rf"\b(?:SUB)?{_STATUS}(?:[\[(].*[\])])?:?\s+[`*]*$", re.IGNORECASE)
-_STATUS_AFTER = re.compile(rf"^[`*]*\s*(?:<- \S+\s+)?{_STATUS}\b", re.IGNORECASE)
-_STATUS_ALONE = re.compile(rf"^{_STATUS}\b(?!\s+\S+::)(?=\s*(?:$|\[|\())")
+_STATUS_BEFORE = re.compile(rf"\b(?:SUB)?{STATUS}(?:[\[(].*[\])])?:?(?:\s+{DECORATION})*\s+[`*]*$", re.IGNORECASE)
+_STATUS_AFTER = re.compile(rf"^[`*]*\s*(?:<- \S+\s+)?(?:{DECORATION}\s+)*{STATUS}\b", re.IGNORECASE)
+_STATUS_ALONE = re.compile(rf"^{STATUS}\b(?!\s+\S+::)(?=\s*(?:$|\[|\())")
+# Words and marks of other tools, or out of their place. They show that the line is no list of crashes.
+_OTHER_STATUS = re.compile(
+    r"\b(?:PASS(?:ED)?|OK|SKIP(?:PED)?|XFAIL(?:ED)?|XPASS(?:ED)?|RERUN|ERROR|(?i:skipped|deselected|xfailed|xpassed))\b"
+    r"|\.\.\. ok\b|[\u2713\u2714\u2705]"
+)
+_LOG_MARK = re.compile(r"\[gw\d+\]|\[ *\d+%\]|^[>\s]*\d[\d.]*s\s+(?:setup|call|teardown)\s")
 # kornia's lists: an exception type before the id, and in the later format a phase before that.
 _COLUMNS = re.compile(r"(?:(setup|call|teardown)\s+)?([A-Za-z_][\w.]*)(\s+)", re.IGNORECASE)
 _FILE_ITEM = re.compile(
     r"(?:(?:[-*+]|\d+[.)])\s+(?:\[.\]\s+)?)?[`*~]*((?:[\w.+@-]+/)*(?:test\w*|\w+_test)\.py)[`*~]*(?=$|[\s,]|:\s)"
 )
+_TEST_NAME = re.compile(
+    r"(?<![\w./\\:-])(?:Test\w+(?:::|\.))*(?:test_\w+|Test[A-Z]\w*)(?:\[[^\]\n]{0,200}\])?(?![\w/]|\.py)"
+)
+_ITEM_START = re.compile(r"[>\s]*(?:(?:[-*+]|\d+[.)])\s+(?:\[.\]\s+)?)?[`*~]*")
 # People write these for several ids at once.
 _PATTERN = re.compile(r"\{[^{}]*,|\.\.\.|…|\*")
 _TICKED = re.compile(r"^[\s>]*(?:[-*+]|\d+[.)])\s+\[x\]", re.IGNORECASE)
@@ -43,18 +53,36 @@ _BEFORE_CHARS, _AFTER_CHARS = 300, 4000
 
 def read_text(text: str, root: Path, found_tests: FoundTests, bare_outcome: str | None = None) -> None:
     """`bare_outcome` is for an id that nothing near it explains; by default the prose above it decides."""
-    lines = [_TIME_STAMP.sub("", line).strip() for line in without_colour(text).split("\n")]
+    indented = [_TIME_STAMP.sub("", line).rstrip() for line in without_colour(text).split("\n")]
+    indented = [line for line in indented if line]
+    lines = [line.strip() for line in indented]
     reader = _Reader(root, found_tests, bare_outcome)
     for number, line in enumerate(lines):
-        reader.read(line)
+        reader.read(line, _is_file_heading(indented[number], indented[number + 1 : number + 3]))
         if _FATAL.search(line):
             reader.died(line, lines[number + 1 : number + _STACK_LINES])
     reader.finish()
 
 
+def _is_file_heading(line: str, following: list[str]) -> bool:
+    """Return whether `line` names a test file in order to introduce some of its tests."""
+    if not (file := _FILE_ITEM.match(line.strip(), 0, _AFTER_CHARS)):
+        return False
+    rest = line.strip()[file.end() :][:_AFTER_CHARS]
+    if rest.rstrip("*_`").endswith(":") or _TEST_NAME.search(rest):
+        return True
+    below = next((other for other in following if not _LOG_END.match(other.strip())), "")[:_AFTER_CHARS]
+    is_nested = len(below) - len(below.lstrip()) > len(line) - len(line.lstrip())
+    return is_nested or f"{file[1]}::" in below or bool(_TEST_NAME.search(below) and ".py" not in below)
+
+
 def _nodeid(text: str) -> str:
     path, separator, name = text.partition("::")
     return path.replace("\\", "/").removeprefix("./") + separator + name
+
+
+def _item_start(line: str) -> str:
+    return start[0] if (start := _ITEM_START.match(line, 0, _BEFORE_CHARS)) else ""
 
 
 def _message(after_id: str) -> str:
@@ -76,7 +104,7 @@ class _Reader:
         self._from_stacks: list[Mention] = []
         self._comments: list[str] = []
 
-    def read(self, line: str) -> None:
+    def read(self, line: str, is_file_heading: bool) -> None:
         if len(line) < 1000 and _BANNER.match(line):
             self.settle()
             self._in_log, self._in_summary = True, "test session starts" not in line
@@ -86,7 +114,7 @@ class _Reader:
             line = re.sub(r"\\([_\[\]*])", r"\1", line)  # Markdown's escapes.
         spans = list(find_ids(line, self._in_log))
         if not spans:
-            self._read_other(line)
+            self._read_other(line, is_file_heading)
             return
         self.settle()
         start, end = spans[0]
@@ -106,13 +134,15 @@ class _Reader:
             return False
         if "crashed while running" in before:
             self._found_tests.add(Mention(nodeid, "crash", True))
+        elif status and status[1].isupper() and self._is_unsure_path(nodeid):
+            self._found_tests.skip(nodeid, "unclear where the id starts")
         elif status and status[1].isupper():
             self._with_status(nodeid, status[1], message)
         elif column and not status and ("\t" in column[3] or column[2].endswith(("Error", "Exception"))):
             self._with_columns(nodeid, (column[1] or "").lower(), class_name(column[2]))
         elif self._in_summary and message.startswith(("crash in ", "crash on ", "timeout in ", "timeout on ")):
             self._with_status(nodeid, "FAILED", message)  # Our own closing section.
-        elif self._in_log or _FATAL.search(after):
+        elif self._in_log or _FATAL.search(after) or _LOG_MARK.search(before + after[:_BEFORE_CHARS]):
             if not self._in_summary or _FATAL.search(after):
                 self._open, self._since = nodeid, [message]
             else:
@@ -120,6 +150,11 @@ class _Reader:
         else:
             return False
         return True
+
+    def _is_unsure_path(self, nodeid: str) -> bool:
+        """Return whether the first word of a path may be something else, since the checkout has no such file."""
+        path = file_id(nodeid)
+        return len(path.partition("/")[0].split()) > 1 and not os.path.isfile(self._root / path)
 
     def _read_after_tool(self, line: str, spans: list[tuple[int, int]]) -> None:
         """A later id belongs to the first one's message, unless a log has lost its line breaks."""
@@ -139,6 +174,8 @@ class _Reader:
         ticked, command = _TICKED.search(lead), _COMMAND.search(lead)
         said = meaning_of(f"{lead[-_BEFORE_CHARS:]} {last_words}")
         if any(meaning_of(gap) not in (None, said) for gap in gaps if len(gap) > 3):
+            said = UNCLEAR
+        if said is None and _OTHER_STATUS.search(f"{lead[-_BEFORE_CHARS:]} {last_words[:_BEFORE_CHARS]}"):
             said = UNCLEAR
         struck = False
         for (start, end), before, after in zip(spans, [lead, *gaps], [*gaps, last_words], strict=True):
@@ -174,15 +211,19 @@ class _Reader:
         else:
             self._found_tests.note_pass(nodeid)
 
-    def _read_other(self, line: str) -> None:
+    def _read_other(self, line: str, is_file_heading: bool) -> None:
         if line.startswith("#"):
             self._comments.append(printable(line[:_AFTER_CHARS]).strip())
-        elif line:
+        else:
             self._comments.clear()
         file = None if self._in_log else _FILE_ITEM.match(line, 0, _AFTER_CHARS)
         if self._open and (status := _STATUS_ALONE.match(line)):
             self._with_status(self._open, status[1], "")
             self._open = ""
+        elif file and is_file_heading:
+            self._found_tests.skip(file[1], "headings above the names of tests")
+            self._skip_names(line[file.end() :])
+            self._heading = meaning_of(line) or self._heading
         elif file and (file.start(1) or file.end() == len(line)):
             self._read_prose(line, [file.span(1)])
         elif progress := _PROGRESS.match(line):
@@ -194,10 +235,16 @@ class _Reader:
         elif operators := _OPERATOR.findall(line):
             for operator in operators:
                 self._found_tests.skip(operator, "operators, not tests")
+        elif _TEST_NAME.match(line, len(_item_start(line))):
+            self._skip_names(line)
         elif line.startswith("#") or line.rstrip("*_").endswith(":"):
             # Only what introduces a list speaks for it. "One more:" carries on, but never a list of fixed tests.
             carried = "crash" if self._heading in (FIXED, UNCLEAR) else self._heading
             self._heading = meaning_of(line) or carried
+
+    def _skip_names(self, line: str) -> None:
+        for name in _TEST_NAME.findall(line, 0, _AFTER_CHARS):
+            self._found_tests.skip(name, "names without a file; write each as path::name")
 
     def died(self, line: str, stack: list[str]) -> None:
         message = "\n".join([*self._since, line])[-4000:]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pytest_mps.manifest.entries import Entry, Manifest
+from pytest_mps.manifest.stamps import without_stamp
 from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.model.environment import Environment
 
@@ -47,8 +48,8 @@ def _with_orphans(manifest: Manifest, entries: list[Entry], orphans: list[tuple[
 
 def with_environments(manifest: Manifest, environments: Mapping[Environment, str]) -> Manifest:
     retired = tuple(
-        f"# No longer listed: @env {env}  # {note}"
+        f"# No longer listed: @env {env}  # {without_stamp(note)}"
         for env, note in manifest.environments.items()
-        if note and env not in environments
+        if without_stamp(note) and env not in environments
     )
     return replace(manifest, environments=environments, header=manifest.header + retired)

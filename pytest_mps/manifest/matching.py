@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_mps.manifest.entries import Entry, Manifest
+from pytest_mps.manifest.stamps import stamp_in
 from pytest_mps.model.environment import CONDITION_KEYS, Environment, line_naming, nearest
 from pytest_mps.process.bulk import in_bulk
 
@@ -126,6 +127,8 @@ class Expectation(NamedTuple):
     strict: bool = True
     # As with --mps-strict=exact.
     exact: bool = False
+    # The checksum of the error patterns that gave the entry's kind, if known.
+    stamp: str = ""
 
     @property
     def text(self) -> str:
@@ -162,7 +165,8 @@ class Expectations:
                     isolate = True
                 elif found is None:
                     found, covers_several = entry, position >= len(exact)
-        return Expectation(found, covers_several, isolate, view.strict, self.exact)
+        stamp = stamp_in(self.manifest.environments[view.line]) if view.line else ""
+        return Expectation(found, covers_several, isolate, view.strict, self.exact, stamp)
 
     def automatic_isolation(self, nodeid: str, run: Environment) -> Entry | None:
         entries = (entry for entry in self.index.exact(nodeid) if entry.automatic and entry.outcomes == ("isolate",))

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_mps.manifest.conditions import Table, entries_for
 from pytest_mps.manifest.editing import Swap, swap_entries, with_environments
 from pytest_mps.manifest.entries import AUTO, PHASES, Entry, Manifest, in_outcome_order
 from pytest_mps.manifest.matching import EnvironmentView, Expectation, Expectations
 from pytest_mps.manifest.notes import cause_holds, note_for
+from pytest_mps.manifest.stamps import with_current_stamp, without_stamp
 from pytest_mps.manifest.text import MAX_LINE_CHARS
 from pytest_mps.manifest.verdict import explains
 from pytest_mps.model.environment import Environment, line_naming
@@ -41,7 +42,26 @@ def update(manifest: Manifest, runs: Sequence[Run], keep_environments: bool = Fa
     if not keep_environments:
         for old in _superseded(manifest, runs) - set(lines.values()):
             del environments[old]
-    return _Rewrite(manifest, runs, environments).result()
+    return _stamped(_Rewrite(manifest, runs, environments).result(), runs)
+
+
+def _stamped(manifest: Manifest, runs: Sequence[Run]) -> Manifest:
+    """Stamp each environment in which the present error patterns are known to give every listed kind."""
+    notes, expectations = dict(manifest.environments), Expectations(manifest)
+    records_of: dict[Environment | None, list[tuple[Environment, Record]]] = defaultdict(list)
+    for run in runs:
+        records_of[expectations.view(run.environment).line] += [(run.environment, record) for record in run.records]
+    for line, records in records_of.items():
+        if line is None or not records:
+            continue
+        view = expectations.view(records[0][0])
+        kinds = {entry.target: entry.kind for entry in manifest.entries if entry.kind and view.applies(entry, None)}
+        seen = {(record.nodeid, record.kind) for _, record in records}
+        if not kinds:
+            notes[line] = without_stamp(notes[line])
+        elif seen.issuperset(kinds.items()):
+            notes[line] = with_current_stamp(notes[line])
+    return replace(manifest, environments=notes)
 
 
 def retire(manifest: Manifest, retired: Collection[Environment]) -> Manifest:

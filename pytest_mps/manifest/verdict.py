@@ -3,6 +3,8 @@
 from typing import Literal
 
 from pytest_mps.manifest.matching import Expectation
+from pytest_mps.manifest.stamps import proves_another_cause
+from pytest_mps.model.causes import patterns_checksum
 from pytest_mps.model.records import Record
 
 Verdict = Literal["passed", "failed", "skipped", "xfailed", "xpassed"]
@@ -33,8 +35,10 @@ def objection(record: Record, expectation: Expectation) -> str:
     if entry is None or entry.is_instruction or expectation.covers_several:
         return ""
     allowed = record.outcome not in ("pass", "skip") and entry.allows(record.observed)
-    if allowed and entry.kind and entry.kind != record.kind and not record.marked_xfail:
-        return f"but the cause changed from {entry.kind} to {record.kind or 'other'}"
+    kind = record.kind or "other"
+    kind_differs = allowed and entry.kind not in ("", kind) and not record.marked_xfail
+    if kind_differs and proves_another_cause(expectation.stamp, kind):
+        return f"but the cause changed from {entry.kind} to {kind}"
     if not expectation.exact:
         return ""
     if record.outcome == "skip":
@@ -47,5 +51,5 @@ def objection(record: Record, expectation: Expectation) -> str:
 
 
 def explains(expectation: Expectation, record: Record) -> bool:
-    """Whether a strict run would stay green on `record`."""
-    return judge(record, expectation._replace(strict=True)) != "failed"
+    """Return whether a strict run would stay green on `record`, once an update has stamped the manifest."""
+    return judge(record, expectation._replace(strict=True, stamp=patterns_checksum())) != "failed"

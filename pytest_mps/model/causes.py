@@ -1,6 +1,7 @@
-"""From an error message to its kind, its operator and what to do next."""
+"""From an error message to its kind and its operator."""
 
 import re
+import zlib
 from functools import cache
 from typing import NamedTuple
 
@@ -14,10 +15,6 @@ class Cause(NamedTuple):
     kind: str
     op: str | None = None
 
-    @property
-    def next_step(self) -> str:
-        return NEXT_STEPS[self.kind]
-
 
 NEXT_STEPS = {
     "metal-assertion": "Metal aborted on these arguments. Get a reproducer with --mps-diagnose and report it.",
@@ -28,7 +25,8 @@ NEXT_STEPS = {
     "cpu-fallback": "It ran on the CPU, which is right but slow. Try a newer torch, or avoid the operator.",
     "unsupported-dtype": "MPS lacks this dtype here. Use float32, or skip the dtype on MPS.",
     "unsupported-argument": "The MPS kernel does not take this size or mode. Change it, or run the call on the CPU.",
-    "out-of-memory": "Use smaller inputs or fewer workers. If 0 bytes were allocated, the machine has no usable GPU.",
+    "out-of-memory": "Use smaller inputs or fewer workers. In a test run, --mps-max-memory replaces a process that "
+    "has grown.",
     "device-mismatch": "A tensor or generator is on another device. Create it with device=, or move it with .to().",
     "gpu-fault": "The GPU dropped the work, so results are garbage. Check indices and sizes, and isolate the test.",
     "bad-fork": "The GPU was used across a fork. Use --mps-start=spawn, and the spawn context for workers.",
@@ -60,9 +58,14 @@ _FATAL_SIGNALS = {
 }
 
 
-def classify(message: str) -> Cause:
+def plain_lines(message: str) -> list[str]:
+    """Return the distinct lines of a message, in the form that patterns are matched against."""
     plain = without_colour(message[-MAX_CHARS:]).translate(_STRAIGHT_QUOTES)
-    lines = dict.fromkeys(line[:_LINE_CHARS] for line in plain.splitlines())
+    return list(dict.fromkeys(line[:_LINE_CHARS] for line in plain.splitlines()))
+
+
+def classify(message: str) -> Cause:
+    lines = plain_lines(message)
     fallbacks = dict.fromkeys(line for line in lines if FALLBACK.search(line))
     text = "\n".join(line for line in lines if line not in fallbacks)
     for kind, pattern in _patterns():
@@ -76,6 +79,12 @@ def classify(message: str) -> Cause:
 @cache
 def _patterns() -> list[tuple[str, re.Pattern[str]]]:
     return [(rule.kind, re.compile("|".join(rule.patterns), re.IGNORECASE | re.MULTILINE)) for rule in RULES]
+
+
+@cache
+def patterns_checksum() -> str:
+    """Identify the error patterns. Two kinds can be compared only if the same patterns gave both."""
+    return f"{zlib.crc32(ascii([FALLBACK.pattern, *map(tuple, RULES)]).encode()):08x}"
 
 
 def _operator(text: str) -> str | None:

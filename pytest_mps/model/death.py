@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 from typing import NamedTuple
 
 from pytest_mps.model.outcomes import Outcome
@@ -21,6 +22,11 @@ _MACHINERY = re.compile(
 )
 # The first of these, going outwards, is where pytest called the test's own code.
 _RUNNER = re.compile(r"/_pytest/(runner|main|config/__init__)\.py$")
+_DEBUGGER_WAITS = (
+    ("pydevd.py", "do_wait_suspend"),
+    ("pydevd.py", "_wait_for_attach"),
+    ("pydevd.py", "wait_for_ready_to_run"),
+)
 
 
 class Death(NamedTuple):
@@ -63,6 +69,18 @@ class Death(NamedTuple):
         if self.frames:
             lines += ["", "Python stack, innermost first:", *(f"  {frame}" for frame in self.frames)]
         return no_commands("\n".join(lines))
+
+
+def waits_in_debugger(dump: str) -> bool:
+    """Return whether faulthandler's text shows a thread that has stopped in pdb, or in a debugger built on pydevd."""
+    for match in filter(None, map(_FRAME.fullmatch, dump.splitlines())):
+        path, function = Path(_unescaped(match["file"])), match["function"]
+        in_stdlib = path.parent == Path(os.__file__).parent
+        if in_stdlib and path.name in ("bdb.py", "pdb.py") and function.startswith(("dispatch_", "interaction")):
+            return True
+        if (path.name, function) in _DEBUGGER_WAITS:
+            return True
+    return False
 
 
 def signal_name(number: int) -> str:

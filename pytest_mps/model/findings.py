@@ -13,6 +13,18 @@ class Fault(NamedTuple):
     outcome: str
     text: str
 
+    @property
+    def headline(self) -> str:
+        """The line of `text` that says most: a crash's first, and a traceback's last."""
+        return "".join(
+            self.text.strip().splitlines()[:1] if self.outcome != "fail" else self.text.strip().splitlines()[-1:]
+        )
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The same for a fault that several processes have, whose output may differ."""
+        return self.nodeid, self.headline
+
 
 class Stop(NamedTuple):
     """Why no further test can get a true outcome, and the run's exit code."""
@@ -44,19 +56,20 @@ class Findings:
     scope: Scope = Scope()
     # The start method and the reason for it.
     start: str = ""
-    faults: tuple[Fault, ...] = ()
     notices: tuple[str, ...] = ()
     stop: Stop | None = None
     # Whether snapshots may belong to tests that did not run in the process that reports them.
     unseen_snapshots: bool = False
+    # Whether known crashes run ahead of the other tests, and so end no process that those share.
+    runs_ahead: bool = True
 
     def merged(self, other: "Findings") -> "Findings":
         """For xdist's workers, which all collect the same tests."""
         return Findings(
             scope=self.scope if self.scope.roots else other.scope,
             start=self.start or other.start,
-            faults=tuple({fault.nodeid: fault for fault in (*other.faults, *self.faults)}.values()),
             notices=tuple(dict.fromkeys((*self.notices, *other.notices))),
             stop=self.stop or other.stop,
             unseen_snapshots=self.unseen_snapshots or other.unseen_snapshots,
+            runs_ahead=self.runs_ahead and other.runs_ahead,
         )

@@ -80,6 +80,11 @@ class Record(NamedTuple):
         """Listed, but it went another way."""
         return self.expected != "pass" and self.verdict in ("failed", "xpassed")
 
+    @property
+    def may_lack_memory(self) -> bool:
+        """Whether an allocation failed, or the process was killed as macOS and Linux kill one that holds too much."""
+        return self.kind == "out-of-memory" or self.signal == "SIGKILL"
+
     def rerun(self, outcome: Outcome) -> "Record":
         """The bare record of another run of the same test."""
         return Record(self.nodeid, outcome, self.environment, self.dtype, self.expected)

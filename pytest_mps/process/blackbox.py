@@ -1,10 +1,8 @@
 """A folder of files that a process writes and its parent can still read after it dies."""
 
 import faulthandler
-import fcntl
 import os
 import pickle
-import posix
 import shutil
 import signal
 import tempfile
@@ -13,19 +11,14 @@ from typing import Any
 
 from pytest_mps.model.death import Death
 from pytest_mps.process.disk import writing_temporary_files
+from pytest_mps.process.system import move_high, real_os
 
 # Asks for a stack dump. faulthandler needs no GIL for it, and suites leave this signal alone.
-STACK_SIGNAL = signal.SIGVTALRM
+STACK_SIGNAL: int = getattr(signal, "SIGVTALRM", 0)
+_OPEN_FLAGS = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _TAIL_BYTES = 64 * 1024
 # Behind pytest's capture, outside it, and in place of the terminal while a process must not be heard.
 _OUTPUTS = ("stack", "capture.out", "capture.err", "capture.log", "console.out", "console.err", "mute.out", "mute.err")
-
-
-def move_high(descriptor: int) -> int:
-    """Renumber a descriptor, out of the way of tests that close or reuse low ones."""
-    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 100)
-    os.close(descriptor)
-    return moved
 
 
 class Blackbox:
@@ -44,10 +37,10 @@ class Blackbox:
 
     def open(self, name: str) -> int:
         if name not in self._descriptors:
-            # pytest seeks in its capture files. The other outputs have several writers.
-            append = os.O_APPEND if name in _OUTPUTS and name not in ("capture.out", "capture.err") else 0
+            # pytest seeks in its capture files. The others have several writers.
+            append = 0 if name in ("capture.out", "capture.err") else os.O_APPEND
             with writing_temporary_files():
-                descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT | append, 0o600)
+                descriptor = os.open(self.folder / name, _OPEN_FLAGS | append, 0o600)
             self._descriptors[name] = move_high(descriptor)
         return self._descriptors[name]
 
@@ -72,7 +65,7 @@ class Blackbox:
     def clear(self, *names: str) -> None:
         """Empty the named files, or all that a process leaves as it dies."""
         for name in names or _OUTPUTS:
-            posix.ftruncate(self.open(name), 0)
+            real_os.ftruncate(self.open(name), 0)
 
     def remove(self) -> None:
         while self._descriptors:
@@ -87,11 +80,11 @@ class Blackbox:
         faulthandler.register(signal.SIGTRAP, self.open("stack"), all_threads=True, chain=True)
 
     def size(self, name: str) -> int:
-        return posix.fstat(self.open(name)).st_size
+        return real_os.fstat(self.open(name)).st_size
 
     def tail(self, name: str, since: int = 0) -> str:
         start = max(since, self.size(name) - _TAIL_BYTES)
-        return posix.pread(self.open(name), _TAIL_BYTES, start).decode(errors="replace")
+        return real_os.pread(self.open(name), _TAIL_BYTES, start).decode(errors="replace")
 
     def death(self, status: int, limit: float | None = None, console_since: int = 0) -> Death:
         stderr = self.tail("mute.err") + self.tail("console.err", console_since) + self.tail("capture.err")

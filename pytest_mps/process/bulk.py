@@ -1,4 +1,4 @@
-"""Making many objects that stay, such as a manifest's entries or a large package's modules."""
+"""Making many objects that stay, such as a manifest's entries."""
 
 import contextlib
 import gc

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import resource
 import signal
 import sys
 import time
@@ -15,6 +14,7 @@ from typing import Any
 from pytest_mps import compat
 from pytest_mps.model.death import Death
 from pytest_mps.process.blackbox import STACK_SIGNAL, Blackbox
+from pytest_mps.process.system import CAN_GUARD, disable_core_dumps
 
 # The exit status of a child whose own machinery failed (EX_SOFTWARE).
 BROKEN = 70
@@ -38,7 +38,8 @@ def _close_private_in_child() -> None:
         close_private(descriptor)
 
 
-os.register_at_fork(after_in_child=_close_private_in_child)
+if CAN_GUARD:
+    os.register_at_fork(after_in_child=_close_private_in_child)
 
 
 class Watcher:
@@ -104,11 +105,6 @@ def flush_streams() -> None:
         if stream is not None:
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream.flush()
-
-
-def disable_core_dumps() -> None:
-    """One core dump can take ten seconds on macOS."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
 class Process:

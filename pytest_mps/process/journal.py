@@ -1,26 +1,18 @@
-"""An append-only file of events, which stays readable when its writer is killed in the middle of one.
-
-It is written through shared memory, since a system call for each event would slow tiny tests by a twentieth.
-"""
+"""An append-only file of events, which stays readable when its writer is killed in the middle of one."""
 
 import errno
 import io
 import pickle
-import posix
 import struct
 from collections.abc import Iterator
-from marshal import dumps, loads
-from mmap import ALLOCATIONGRANULARITY, mmap
 from typing import Any
 
 from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.disk import writing_temporary_files
+from pytest_mps.process.disk import write_all
+from pytest_mps.process.system import real_os
 
-# The file starts with the offset of its end, which moves only once an event is whole. Each event starts with its size.
-_NUMBER = struct.Struct("Q")
-_WINDOW_BYTES = 2**16
-# The last one without back references. They cost time, and set the bit that tells pickle's first byte apart.
-_MARSHAL_VERSION = 2
+# Each event is its size, and then its pickle.
+_SIZE = struct.Struct("Q")
 
 
 class _Pickler(pickle.Pickler):
@@ -45,62 +37,41 @@ class Journal:
 
     def __init__(self, box: Blackbox, name: str = "journal") -> None:
         self._descriptor = box.open(name)
-        self._inode = posix.fstat(self._descriptor).st_ino
-        if not box.size(name):
-            with writing_temporary_files():
-                posix.pwrite(self._descriptor, _NUMBER.pack(_NUMBER.size), 0)
-        self._window = mmap(self._descriptor, _NUMBER.size)
-        self._end = memoryview(self._window).cast("Q")
-        self._window_start = 0
-        self._position = _NUMBER.size
+        self._inode = real_os.fstat(self._descriptor).st_ino
+        self._position = 0
 
-    def write(self, event: Any) -> None:
-        """Raises OSError on a full disk. A plain tuple of built-in types is much faster."""
+    def write(self, event: object) -> None:
+        """Append an event. Raises OSError if there is no room, or if a test has closed or replaced the descriptor."""
+        body = io.BytesIO()
+        _Pickler(body).dump(event)
+        end = self._size()
         try:
-            body = dumps(event, _MARSHAL_VERSION)
-        except ValueError:
-            buffer = io.BytesIO()
-            _Pickler(buffer).dump(event)
-            body = buffer.getvalue()
-        frame, end = _NUMBER.pack(len(body)) + body, self._end[0]
-        if not self._window_start <= end <= self._window_start + len(self._window) - len(frame):
-            self._move_window(end, len(frame))
-        at = end - self._window_start
-        self._window[at : at + len(frame)] = frame
-        self._move_end(end + len(frame))
-
-    def _move_end(self, end: int) -> None:
-        self._end[0] = end
-
-    def _move_window(self, end: int, room: int) -> None:
-        if not self.is_intact():
-            raise OSError(errno.EBADF, "the journal's descriptor was closed or replaced")
-        # Real zeros, because a hole would be a SIGBUS on a full disk.
-        stop = end + room + _WINDOW_BYTES
-        while (size := posix.fstat(self._descriptor).st_size) < stop:
-            posix.pwrite(self._descriptor, bytes(stop - size), size)
-        start = end - end % ALLOCATIONGRANULARITY
-        self._window, self._window_start = mmap(self._descriptor, stop - start, offset=start), start
-
-    def is_intact(self) -> bool:
-        """A test may have closed the descriptor, or put another file in its place."""
-        try:
-            return posix.fstat(self._descriptor).st_ino == self._inode
+            write_all(self._descriptor, _SIZE.pack(body.tell()) + body.getvalue())
         except OSError:
-            return False
-
-    def clear(self) -> None:
-        self._move_end(_NUMBER.size)
-        self.skip_to_end()
-
-    def skip_to_end(self) -> None:
-        self._position = self._end[0]
+            real_os.ftruncate(self._descriptor, end)
+            raise
 
     def read(self) -> Iterator[Any]:
-        """The events that are new."""
-        end = self._end[0]
-        while self._position < end:
-            (size,) = _NUMBER.unpack(posix.pread(self._descriptor, _NUMBER.size, self._position))
-            body = posix.pread(self._descriptor, size, self._position + _NUMBER.size)
-            self._position += _NUMBER.size + size
-            yield pickle.loads(body) if body.startswith(pickle.PROTO) else loads(body)
+        """Yield the complete events that are new."""
+        real_os.lseek(self._descriptor, self._position, io.SEEK_SET)
+        with io.FileIO(self._descriptor, closefd=False) as file:
+            data = io.BytesIO(file.readall())
+        while len(header := data.read(_SIZE.size)) == _SIZE.size:
+            (size,) = _SIZE.unpack(header)
+            if len(body := data.read(size)) < size:
+                return
+            self._position += _SIZE.size + size
+            yield pickle.loads(body)
+
+    def drop_unread(self) -> None:
+        """Cut the file off after the last event read. That removes the half of an event that a killed writer left."""
+        real_os.ftruncate(self._descriptor, self._position)
+
+    def skip_to_end(self) -> None:
+        self._position = self._size()
+
+    def _size(self) -> int:
+        stat = real_os.fstat(self._descriptor)
+        if stat.st_ino != self._inode:
+            raise OSError(errno.EBADF, "the journal's descriptor was replaced")
+        return stat.st_size

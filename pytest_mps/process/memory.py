@@ -1,16 +1,14 @@
-"""How much memory this process holds, and how much it may."""
+"""How much memory this process holds, and how much the machine has."""
 
 import ctypes
 import os
-import posix
-import resource
 import sys
+
+from pytest_mps.process.system import real_os
 
 _GIB = 2**30
 # Tests of portable code replace `sys.platform`.
 _ON_MACOS = sys.platform == "darwin"
-# On a 7 GB runner that leaves room for as much again on the device, the guard and its spares.
-_SHARE = 0.4
 
 
 class _RusageInfoV0(ctypes.Structure):
@@ -30,17 +28,10 @@ def machine_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def default_limit(workers: int) -> int:
-    return max(int(machine_memory() * _SHARE / workers), _GIB)
-
-
-def host_memory(limit: int) -> int:
-    """This process's bytes. The answer may be 0 if they are not over `limit`."""
+def host_memory() -> int:
+    """Return the bytes that this process holds."""
     if _ON_MACOS:
         return footprint(ctypes.CDLL(None))
-    # The peak, in KiB, costs next to nothing to read, and rules most tests out.
-    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 <= limit:
-        return 0
     import psutil
 
     try:
@@ -52,7 +43,7 @@ def host_memory(limit: int) -> int:
 def footprint(system: ctypes.CDLL) -> int:
     """What macOS counts against a process. Its resident size leaves out compressed pages and Metal's buffers."""
     usage = _RusageInfoV0()
-    failed = system.proc_pid_rusage(posix.getpid(), 0, ctypes.byref(usage))
+    failed = system.proc_pid_rusage(real_os.getpid(), 0, ctypes.byref(usage))
     return 0 if failed else int(usage.phys_footprint)
 
 

@@ -6,11 +6,12 @@ Writing costs no system call and no room on the disk, and the last words outlive
 import mmap
 import os
 import struct
+import time
 from enum import IntEnum
 from typing import NamedTuple
 
 from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.disk import writing_temporary_files
+from pytest_mps.process.disk import write_all, writing_temporary_files
 
 _SIZE = 8192
 _CLOCK, _STAGE = struct.Struct("Qd"), struct.Struct("II")
@@ -51,8 +52,10 @@ class Counter(IntEnum):
     # Bytes of uncaptured standard error that were passed on, and that came before the current test.
     STDERR_SHOWN = 1
     STDERR_BEFORE_TEST = 2
-    # What pytest has returned, which a death at the exit of the interpreter would hide.
+    # What pytest has returned, plus one. A crash at the exit of the interpreter would hide it.
     EXIT_CODE = 3
+    # Set by the guard: the `clock` whose time limit has passed, plus one.
+    EXPIRED = 4
 
 
 class Reading(NamedTuple):
@@ -69,11 +72,12 @@ class Reading(NamedTuple):
 class Status:
     """Either side's view of the shared memory."""
 
-    def __init__(self, box: Blackbox) -> None:
-        if not box.size("status"):
+    def __init__(self, box: Blackbox | None) -> None:
+        """Without `box` nobody else can read it, as in a run with no guard."""
+        if box and not box.size("status"):
             with writing_temporary_files():
-                os.pwrite(box.open("status"), bytes(_SIZE), 0)  # A hole would be a SIGBUS on a full disk.
-        self._memory = mmap.mmap(box.open("status"), _SIZE)
+                write_all(box.open("status"), bytes(_SIZE))  # A hole would be a SIGBUS on a full disk.
+        self._memory = mmap.mmap(box.open("status") if box else -1, _SIZE)
         self._counters = memoryview(self._memory)[_NUMBERS_AT:_NAME_AT].cast("Q")
         self._clock = 0
         self.stage = Stage.BOOT
@@ -85,6 +89,7 @@ class Status:
 
     def enter(self, stage: Stage, seconds: float | None = None, name: str = "") -> None:
         """With `seconds` the time limit starts anew; without, it runs on."""
+        self.wait_if_expired()
         encoded = os.fsencode(name)[: _SIZE - _NAME_AT] if name else b""
         if encoded:
             self._memory[_NAME_AT : _NAME_AT + len(encoded)] = encoded
@@ -93,6 +98,16 @@ class Status:
         if seconds is not None:
             self._clock += 1
             _CLOCK.pack_into(self._memory, _CLOCK_AT, self._clock, seconds)
+
+    def wait_if_expired(self) -> None:
+        """Wait to be killed if the time limit has passed. The guard's signal for a stack dump may end a hang."""
+        while self._counters[Counter.EXPIRED] == self._clock + 1:
+            time.sleep(0.01)
+
+    def expire(self, clock: int) -> bool:
+        """For the guard: keep the process from going on. Returns False if it has started another time limit."""
+        self[Counter.EXPIRED] = clock + 1
+        return self.read().clock == clock
 
     def read(self) -> Reading:
         stage, length = _STAGE.unpack_from(self._memory, _STAGE_AT)

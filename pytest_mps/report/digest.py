@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_mps.manifest.entries import DEATHS
-from pytest_mps.model.causes import NEXT_STEPS, telling_line
+from pytest_mps.model.advice import next_step
+from pytest_mps.model.causes import NEXT_STEPS, classify, telling_line
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.findings import Fault
 from pytest_mps.model.records import Record
@@ -31,7 +32,11 @@ class Group(NamedTuple):
     def next_step(self) -> str:
         if self.title == self.records[0].unchecked:
             return "The emulation lacks this, so only a Mac can check these tests."
-        return NEXT_STEPS.get(self.records[0].kind, NEXT_STEPS["other"])
+        first = self.records[0]
+        advice = {next_step(message) for message in {record.message for record in self.records}}
+        if len(advice) == 1 and classify(first.message).kind == first.kind and first.signal != "SIGKILL":
+            return advice.pop()
+        return NEXT_STEPS.get("out-of-memory" if first.may_lack_memory else first.kind, NEXT_STEPS["other"])
 
 
 @dataclass
@@ -53,6 +58,17 @@ class Digest:
     @property
     def title(self) -> str:
         return ("MPS audit" if self.sites.audit else "MPS test report") + (" (emulated)" if self.emulated else "")
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.faults or self.warnings)
+
+    @property
+    def no_changes(self) -> str:
+        """What to say if no test differs from the manifest."""
+        if self.is_complete:
+            return "Nothing: every outcome is as the manifest expects."
+        return "No test that has an outcome differs from the manifest, but see the problems above."
 
     def add(self, record: Record) -> None:
         self.totals[record.environment][record.outcome] += 1

@@ -29,8 +29,6 @@ class _Row(NamedTuple):
 def render(digest: Digest) -> str:
     crashes, operators, failures = digest.crashes(), digest.missing_operators(), digest.other_failures()
     changes = {title: [f"{r.nodeid}  {what_happened(r)}" for r in rs] for title, rs in digest.changes().items()}
-    if digest.faults:
-        changes["Faults in fixtures"] = [nodeid for nodeid, _, _ in digest.faults]
     tests, script = list(map(_row, digest.all())), _read("page.js")
     return _template().render(
         digest=digest,

@@ -43,8 +43,9 @@ class _Page:
             yield from ("", f"Commit {', '.join(code(commit[:12]) for commit in sorted(digest.commits)[:5])}.")
         if digest.warnings:
             yield from ("", "**Incomplete:**", "", *self._list([code(text) for text in digest.warnings]))
-        if digest.sites.audit:
+        if digest.sites.audit and (digest.is_complete or digest.sites.to_fix):
             yield from ("", f"**{digest.sites.verdict()}**")
+        yield from self._faults()
         yield from self._totals()
         yield from self._sites()
         if not digest.sites.audit:
@@ -84,10 +85,12 @@ class _Page:
         for title, records in changes.items():
             rows = [f"{self._test(record)}: {code(_change(record))}" for record in records[: self._rows]]
             yield from ("", f"### {title} ({len(records):,})", "", *self._list(rows, total=len(records)))
-        if faults := [code(nodeid) for nodeid, _, _ in self._digest.faults]:
-            yield from ("", f"### Faults in fixtures ({len(faults):,})", "", *self._list(faults))
-        if not changes and not faults:
-            yield from ("", "Nothing: every outcome is as the manifest expects.")
+        if not changes:
+            yield from ("", self._digest.no_changes)
+
+    def _faults(self) -> Iterator[str]:
+        if faults := [f"{code(fault.nodeid)}: {code(fault.headline)}" for fault in self._digest.faults]:
+            yield from ("", f"## Faults outside tests ({len(faults):,})", "", *self._list(faults))
 
     def _groups(self, heading: str, groups: Sequence[Group]) -> Iterator[str]:
         if groups:

@@ -1,9 +1,7 @@
 """Phrases that the terminal, the commands and the reports share."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from pytest_mps.manifest.store import Change
 from pytest_mps.manifest.syntax import format_entry
@@ -11,6 +9,7 @@ from pytest_mps.manifest.update import MAX_ID_CHARS
 from pytest_mps.model.records import Record
 
 EMULATED = "MPS was emulated on the CPU. That cannot show Metal's own crashes or wrong numbers, which need a Mac."
+FAULTS = "Faults outside tests, which cannot be listed in the manifest"
 UNCHECKED = "Not checked by emulation"
 UNCOMPARED = "Not compared, since the CPU cannot make the same call"
 _SHOWN = 20
@@ -18,11 +17,6 @@ _SHOWN = 20
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def shown_path(path: Path, folder: str | Path) -> str:
-    relative = os.path.relpath(path, folder)
-    return str(path) if relative.startswith("..") else relative
 
 
 def listing(title: str, rows: Sequence[str]) -> Iterator[str]:

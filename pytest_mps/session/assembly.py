@@ -44,13 +44,13 @@ def assemble(
     if recorder and getattr(config.option, "dist", "no") != "no" and config.option.tx and not config.option.collectonly:
         source: Controller | Relay = Controller(context, history, recorder)
     else:
-        source = Relay(context, history, _collection_plugins(context), recorder)
+        source = Relay(context, history, _collection_plugins(context, history), recorder)
     register(source, "mps-relay")
     if recorder:
         recorder.findings = source.findings
         register(recorder, "mps-recorder")
     elif context.in_worker:
-        register(Worker(source.findings), "mps-worker")
+        register(Worker(source.findings, history), "mps-worker")
     return source.findings
 
 
@@ -80,7 +80,10 @@ def _context(
     if not opening:
         drawn = {name: getattr(config.option, name) for name in _DRAWN_OPTIONS if hasattr(config.option, name)}
         rootdir, outputs = str(config.rootpath), not briefing and not config.option.collectonly
-        opening = e.Opening(now, settings, rootdir, outputs, manifest_text, selection.devices, machine.findings, drawn)
+        junit = getattr(compat.junit_writer(config), "logfile", "")
+        opening = e.Opening(
+            now, settings, rootdir, outputs, manifest_text, selection.devices, machine.findings, drawn, junit
+        )
         handoff.box.save(e.OPENING, opening)
     expectations = Expectations(manifest, [device.type for device in selection.devices], settings.exact)
     return Context(
@@ -88,10 +91,10 @@ def _context(
     )
 
 
-def _collection_plugins(context: Context) -> CollectionNotes:
+def _collection_plugins(context: Context, history: History) -> CollectionNotes:
     config, order = context.config, context.handoff.order
-    stand_ins = ImportStandIns(context, order.dead_files)
-    sharding = Sharding(context.settings.shard) if context.settings.shard else None
+    stand_ins = ImportStandIns(context, history, order.dead_files)
+    sharding = Sharding(context.settings.shard) if context.settings.shard and not order.rerun else None
     notes = CollectionNotes(config, sharding)
     leave_out = LeaveOut(config, stand_ins.left_out, order.rerun.only_file if order.rerun else None)
     for plugin in (leave_out, stand_ins, notes, sharding, Catalog(context.handoff.box.disk)):

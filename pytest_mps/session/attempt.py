@@ -19,6 +19,13 @@ class Step:
     logged: bool = False
     # For a `pytest_exception_interact` that was held back with it.
     call: pytest.CallInfo[None] | None = None
+    # The object that was logged, if `report` is a copy that was held back.
+    original: pytest.TestReport | None = None
+
+    @property
+    def announces_retry(self) -> bool:
+        """Whether a plugin has set the report aside to run the test again, with an outcome such as "rerun"."""
+        return self.report.outcome not in ("passed", "failed", "skipped")
 
     @property
     def is_own_failure(self) -> bool:
@@ -40,3 +47,9 @@ class Attempt:
     # The phase of the death, and the seconds spent in it.
     phase: Phase = Phase.SETUP
     seconds: float = 0.0
+
+
+def final_steps(steps: list[Step]) -> list[Step]:
+    """Return the reports that decide a test's outcome: those after the last one that announces a retry."""
+    start = max((position + 1 for position, step in enumerate(steps) if step.announces_retry), default=0)
+    return steps[start:]

@@ -12,21 +12,27 @@ from importlib.util import find_spec
 from typing import Any
 
 from pytest_mps import compat
-from pytest_mps.process.blackbox import Blackbox, move_high
-from pytest_mps.process.bulk import in_bulk
-from pytest_mps.process.children import disable_core_dumps
+from pytest_mps.process.blackbox import Blackbox
 from pytest_mps.process.status import Stage
+from pytest_mps.process.system import disable_core_dumps, move_high
 from pytest_mps.process.torch_import import around_torch_import
-from pytest_mps.session.garbage import Freezer
 from pytest_mps.session.handoff import INVOCATION, TORCH_IMPORT, WORKER_SETUP, Handoff
 from pytest_mps.session.invocation import Invocation
 from pytest_mps.session.orders import CHANNEL_DESCRIPTOR, CONTROL_DESCRIPTOR
 
+_INTERRUPTED = 2
 # The plugin takes it, so that a pytest which a test runs in this process finds none.
 waiting: list[Handoff] = []
 
 
 def main(folder: str) -> None:
+    try:
+        _become_pytest(folder)
+    except KeyboardInterrupt:  # pytest handles Ctrl-C only once its session has begun.
+        sys.exit(_INTERRUPTED)
+
+
+def _become_pytest(folder: str) -> None:
     box = Blackbox(folder)
     invocation: Invocation = box.load(INVOCATION)
     control = socket.socket(fileno=move_high(CONTROL_DESCRIPTOR))
@@ -38,8 +44,7 @@ def main(folder: str) -> None:
 
         loader.start()
     _prepare_torch(handoff)
-    with in_bulk():
-        import_module("pytest_mps.session.startup")  # While this may still be a spare. It brings pytest.
+    import_module("pytest_mps.session.startup")  # While this may still be a spare. It brings pytest.
     if not control.recv(1):
         os._exit(0)
     handoff.take_order()
@@ -74,14 +79,13 @@ def _pose_as(invocation: Invocation) -> None:
 
 def _prepare_torch(handoff: Handoff) -> None:
     """A spare loads torch before its turn, if an earlier process has noted which torch and with which variables."""
-    at_start, freezer = dict(os.environ), Freezer()
+    at_start = dict(os.environ)
 
     @contextlib.contextmanager
     def loading() -> Iterator[None]:
         changed = {name: os.environ.get(name) for name, _ in os.environ.items() ^ at_start.items()}
         before_tests = handoff.status.stage < Stage.DEVICE
-        with freezer.loading_torch() if before_tests else contextlib.nullcontext():
-            yield
+        yield
         if before_tests and noted is None:
             with contextlib.suppress(Exception):  # Only speed is at stake.
                 handoff.box.save(TORCH_IMPORT, (sys.modules["torch"].__file__, changed))

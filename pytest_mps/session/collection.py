@@ -11,11 +11,12 @@ from pytest_mps.emulation import gaps
 from pytest_mps.manifest.entries import IMPORT
 from pytest_mps.manifest.matching import Expectation, file_id
 from pytest_mps.model.death import Death
-from pytest_mps.model.findings import Scope
+from pytest_mps.model.findings import Fault, Scope
 from pytest_mps.model.sites import TEST
 from pytest_mps.session.attachment import project_of
 from pytest_mps.session.context import Context
 from pytest_mps.session.fixtures import device_taken_key
+from pytest_mps.session.history import History
 from pytest_mps.session.selection import selection_of
 from pytest_mps.session.sharding import Sharding
 
@@ -41,7 +42,7 @@ class ImportItem(pytest.Item):
 
 
 def relative_to_root(config: pytest.Config, arg: str) -> str:
-    return os.path.relpath(config.invocation_params.dir / file_id(arg), config.rootpath)
+    return os.path.relpath(config.invocation_params.dir / file_id(arg), config.rootpath).replace(os.sep, "/")
 
 
 class LeaveOut:
@@ -73,8 +74,10 @@ class LeaveOut:
 class ImportStandIns:
     """Adds an ImportItem to each file that is listed, is left out, or raises what may be listed."""
 
-    def __init__(self, context: Context, dead_files: Mapping[str, Death]) -> None:
+    def __init__(self, context: Context, history: History, dead_files: Mapping[str, Death]) -> None:
         self._context = context
+        self._history = history
+        self._stood_in: set[str] = set()
         self._dead = dead_files
         self._listed: set[str] = set()
         self.left_out = set(self._dead)
@@ -102,11 +105,20 @@ class ImportStandIns:
             item = ImportItem.from_parent(collector, name=IMPORT)
             item.death, item.unread = self._dead.get(file), file in self.left_out
             report.result.insert(0, item)
+            self._stood_in.add(file)
         elif report.failed and (error := compat.collection_error(report)) and self._stands_in_for(file, error):
             item = ImportItem.from_parent(collector, name=IMPORT)
             item.error, item.error_text, item.unread = error, report.longreprtext, True
             return pytest.CollectReport(file, "passed", None, [item], report.sections)
         return report
+
+    def pytest_collection_finish(self) -> None:
+        """Report the crashes on import for which no stand-in will run."""
+        for file, death in () if self._context.handoff.order.rerun else self._dead.items():
+            entry = self._expected(f"{file}::{IMPORT}").entry
+            listed = entry is not None and (entry.is_instruction or entry.allows(death.outcome))
+            if file not in self._stood_in or (self._context.config.option.collectonly and not listed):
+                self._history.add(Fault(f"{file}::{IMPORT}", death.outcome.value, death.describe("on import")))
 
     def _stands_in_for(self, file: str, error: BaseException) -> bool:
         """Otherwise it stays a collection error. An update does not list a missing package or a typing mistake."""
@@ -143,7 +155,7 @@ class CollectionNotes:
         self._narrowed = (
             any("::" in arg for arg in config.args)
             or any(config.getoption(option, False) for option in ("lf", "stepwise", "pyargs", "setuponly"))
-            or any(str(arg).startswith("--ignore") for arg in config.invocation_params.args)
+            or any(arg.startswith("--ignore") for arg in compat.with_args_files(config.invocation_params.args))
         )
         self._deselected = 0
         self._has_device_parameters = False

@@ -5,10 +5,10 @@ import io
 import os
 import sys
 
-from pytest_mps.process.blackbox import move_high
 from pytest_mps.process.children import flush_streams
 from pytest_mps.process.status import Counter
 from pytest_mps.process.stderr import pass_on_stderr
+from pytest_mps.process.system import move_high
 from pytest_mps.session.handoff import Handoff
 
 _SINKS = ("mute.out", "mute.err")

@@ -9,7 +9,6 @@ import pytest
 from pytest_mps.devices import kernels
 from pytest_mps.devices.threads import suite_thread
 from pytest_mps.model.device_names import CPU, Device
-from pytest_mps.process.memory import host_memory
 from pytest_mps.session.attachment import attach, attachment_of, fail_report
 from pytest_mps.session.selection import Selection
 
@@ -47,8 +46,9 @@ class DeviceWatch:
             devices.pop(CPU, None)
         return list(devices) if at_start else _safe_to_wait_for(list(devices))
 
-    def memory(self, limit: int) -> int:
-        return max([host_memory(limit), *map(kernels.memory_held, self._devices)])
+    def idle_devices(self) -> list[Device]:
+        """Return the last test's accelerators, without MPS if a thread of the suite may be using it."""
+        return _safe_to_wait_for(self._devices)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:

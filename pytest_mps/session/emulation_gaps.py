@@ -15,7 +15,7 @@ def skip_as_unchecked(report: pytest.TestReport, item: pytest.Item, what: str) -
 
 
 class SkipGaps:
-    """The plugin that reports a test as skipped if it failed for want of something that the emulation lacks."""
+    """The plugin that reports a test as skipped if a gap in the emulation made it fail. A caught gap is noted."""
 
     def __init__(self) -> None:
         self._met = ""
@@ -32,9 +32,11 @@ class SkipGaps:
         report = yield
         what = self._met = gaps.take_met() or self._met
         if call.excinfo is not None and (report.failed or hasattr(report, "wasxfail")):
-            what = gaps.gap_behind(compat.behind_doctest(call.excinfo.value), report.capstderr) or what
-            if what and report.failed:
-                skip_as_unchecked(report, item, what)
+            # If this process has met a gap, standard error may hold one that was caught and logged.
+            cause = gaps.gap_behind(compat.behind_doctest(call.excinfo.value), "" if what else report.capstderr)
+            if cause and report.failed:
+                skip_as_unchecked(report, item, cause)
+            what = cause or what
         if what:
             attach(report, attachment_of(report)._replace(unchecked=what))
         return report

@@ -6,7 +6,8 @@ from pytest_mps.devices.probe import Finding
 from pytest_mps.model.death import Death
 from pytest_mps.model.device_names import Device
 from pytest_mps.model.environment import Environment
-from pytest_mps.model.findings import Findings
+from pytest_mps.model.findings import Fault, Findings
+from pytest_mps.model.plaintext import without_colour
 from pytest_mps.model.records import Record
 from pytest_mps.model.sites import Site
 from pytest_mps.process.status import Stage
@@ -14,8 +15,8 @@ from pytest_mps.session.orders import TestKey
 from pytest_mps.session.settings import Settings
 
 OPENING, COLLECTION, ENDING = "opening", "collection", "ending"
-# The id of a fault that comes after the last test of a process.
-SESSION_END = "<session>::<end>"
+# The ids of faults that belong to no test, file or fixture.
+SESSION_START, BETWEEN_TESTS, SESSION_END = "<session>::<start>", "<session>::<between tests>", "<session>::<end>"
 
 
 class Opening(NamedTuple):
@@ -31,6 +32,8 @@ class Opening(NamedTuple):
     probed: dict[Device, Finding]
     # Options that a plugin has settled at random.
     drawn: dict[str, object]
+    # Where pytest writes JUnit XML, if it does.
+    junit: str
 
 
 class Collection(NamedTuple):
@@ -53,11 +56,9 @@ class Ending(NamedTuple):
     whole: bool
     # Tests were set up and not called.
     setup_only: bool
-    # Whether any test failed, and whether anything else did, such as a fixture or a coverage threshold.
-    tests_failed: bool
+    # Whether any report failed, and whether a plugin failed the run without one, as for a coverage threshold.
+    reports_failed: bool
     others_failed: bool
-    # By xdist.
-    distributed: bool
 
 
 class Error(NamedTuple):
@@ -84,16 +85,19 @@ class Divergence(NamedTuple):
 class Result(NamedTuple):
     """One test, judged."""
 
+    test: int
     key: TestKey
     record: Record
     # The same for tests that ran in one process; empty if the test did not run.
     process: str
-    # How many of its reports count as failures.
-    failures: int
+    # The id and phase of each failed report that its verdict, or a retry, accounts for.
+    failures: tuple[tuple[str, str], ...] = ()
     death: Death | None = None
     divergence: Divergence | None = None
     # It had a process of its own.
     apart: bool = False
+    # In a rerun, the global state that it left changed.
+    leaks: tuple[str, ...] = ()
 
     @property
     def nodeid(self) -> str:
@@ -111,8 +115,6 @@ class Attachment(NamedTuple):
     uncompared: tuple[str, ...] = ()
     # The process must run no further test.
     breaks_process: bool = False
-    # On a test's last report.
-    result: Result | None = None
     # What the test needed and the emulation lacks.
     unchecked: str = ""
     # The lines that fell back, or that an audit found, and whether the library computed on the device.
@@ -121,6 +123,12 @@ class Attachment(NamedTuple):
 
 
 # The journal's events.
+
+
+class Selected(NamedTuple):
+    """Each of these tests, by number, must get one outcome. Written again for each worker that runs all of them."""
+
+    nodeids: dict[int, str]
 
 
 class Planned(NamedTuple):
@@ -141,6 +149,11 @@ class Running(NamedTuple):
 
     test: int
     process: str
+    # Its id in this process, and that id without addresses and temporary paths.
+    nodeid: str
+    stable_id: str
+    # The outcomes that its entry allows.
+    listed: tuple[str, ...]
     # Its reports go to the journal only: it runs ahead, again, or as a trial.
     unreported: bool = False
     # Its outcome does not count: it only tries its fixtures, or prepares for another test.
@@ -151,13 +164,38 @@ class Held(NamedTuple):
     """A report of the running test that pytest's reporting has not been given."""
 
     report: dict[str, Any]
-    attachment: Attachment | None
+    attachment: Attachment
 
 
 class Over(NamedTuple):
-    """An unreported test has ended without a death."""
+    """The running test has ended without a crash, and has no final outcome yet."""
+
+    # Given in a rerun.
+    result: Result | None = None
+
+
+class Finished(NamedTuple):
+    """A test has its final outcome, and all its reports have been logged."""
 
     result: Result
+
+
+class Failed(NamedTuple):
+    """pytest's reporting has been given a failed report, of a test or of a collector."""
+
+    nodeid: str
+    when: str
+    text: str
+
+    @staticmethod
+    def shorten(text: str) -> str:
+        return without_colour(text).strip()[-4000:].lstrip()
+
+
+class EndedEarly(NamedTuple):
+    """pytest has stopped before the last test, as for --maxfail, or `on_request` by Ctrl-C or `pytest.exit`."""
+
+    on_request: bool
 
 
 class LogStarted(NamedTuple):
@@ -170,7 +208,7 @@ class Logged(NamedTuple):
     """A report that pytest's reporting has been given."""
 
     report: dict[str, Any]
-    attachment: Attachment | None
+    attachment: Attachment
 
 
 class Warned(NamedTuple):
@@ -199,6 +237,32 @@ class Died(NamedTuple):
     stage: Stage
     name: str
     seconds: float
+    # The test that it happened in, if any.
+    during: Running | None
+    # The id of the last test that had started.
+    after: str
+
+    @property
+    def fault(self) -> Fault | None:
+        """What to report, unless it is a test's outcome or a new process will try the device again."""
+        if self.during or self.stage is Stage.DEVICE:
+            return None
+        if self.stage in (Stage.CONFTEST, Stage.FILE):
+            nodeid, where = SESSION_START, f"in a new process, while importing {self.name}"
+        elif self.stage < Stage.DEVICE:
+            nodeid, where = SESSION_START, "in a new process, before its first test"
+        elif self.name:
+            nodeid, where = self.name, f"in the teardown of {self.name.rpartition('::')[2].strip('<>')}"
+        elif self.stage <= Stage.TEARDOWN:
+            nodeid, where = BETWEEN_TESTS, f"after {self.after}" if self.after else "before the first test"
+        elif self.stage is Stage.FINISH:
+            nodeid, where = SESSION_END, "after the last test, in a hook or plugin"
+        else:
+            nodeid, where = SESSION_END, "at the exit of the interpreter"
+        text = self.death.describe(where)
+        if self.death.outcome == "timeout" and self.stage in (Stage.LEAVING, Stage.EXIT):
+            text += "\n\nJoin the threads that tests start. If the exit is only slow, raise --mps-import-timeout."
+        return Fault(nodeid, self.death.outcome.value, text)
 
 
 class Unusable(NamedTuple):

@@ -11,9 +11,9 @@ import pytest
 
 from pytest_mps import compat
 from pytest_mps.model.causes import classify
-from pytest_mps.process.blackbox import move_high
 from pytest_mps.process.children import fork
 from pytest_mps.process.status import Stage
+from pytest_mps.process.system import move_high
 from pytest_mps.session import orders
 from pytest_mps.session.clean_up import undo_start_up
 from pytest_mps.session.context import Context

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import posix
 import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 from pytest_mps.process.blackbox import Blackbox
 from pytest_mps.process.children import BROKEN
 from pytest_mps.process.status import Status
+from pytest_mps.process.system import real_os
 from pytest_mps.session.invocation import Invocation
 from pytest_mps.session.orders import Order
 
@@ -27,7 +27,7 @@ class Handoff:
         self.invocation = invocation
         self.control = control
         self.guarded = control is not None
-        self.status = Status(box)
+        self.status = Status(box if self.guarded else None)
         box.open_outputs()
         self.channel: Channel | None = None
         self.order = Order()
@@ -44,4 +44,4 @@ class Handoff:
         """End this process at once. The guard takes that for a crash, with `reason` as its last words."""
         with contextlib.suppress(OSError), open(self.box.folder / "console.err", "ab") as file:
             file.write(f"{reason}\n".encode(errors="replace"))
-        posix._exit(BROKEN)
+        real_os._exit(BROKEN)

@@ -1,26 +1,27 @@
 """What the journal says of the run so far, and this process's way of adding to it."""
 
-import posix
+import errno
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import pytest
 
 from pytest_mps import compat
 from pytest_mps.devices.probe import fatal_problem
+from pytest_mps.model.errors import InputError
 from pytest_mps.model.findings import Fault
-from pytest_mps.model.outcomes import Outcome, Phase
-from pytest_mps.process.disk import NO_ROOM
+from pytest_mps.model.outcomes import Phase
+from pytest_mps.process import disk
 from pytest_mps.process.journal import Journal
 from pytest_mps.process.status import Stage
+from pytest_mps.process.system import real_os
 from pytest_mps.session import events as e
-from pytest_mps.session import shorthand
 from pytest_mps.session.attempt import Attempt, Step
 from pytest_mps.session.handoff import Handoff
 from pytest_mps.session.orders import TestKey
 
 PHASES = {Stage.SETUP: Phase.SETUP, Stage.CALL: Phase.CALL, Stage.TEARDOWN: Phase.TEARDOWN}
-Replayable = e.LogStarted | e.Logged | e.Warned | e.JunitProperty
+Replayable = e.LogStarted | e.Logged | e.Finished | e.Warned | e.JunitProperty
 
 
 class History:
@@ -30,7 +31,8 @@ class History:
         self._config = config
         self._handoff = handoff
         self.journal = Journal(handoff.box, handoff.order.journal)
-        self.on_full_disk: Callable[[], None] = lambda: None
+        # Set once the journal has had no room for an event.
+        self.no_room: InputError | None = None
         self.planned: e.Planned | None = None
         self.added: list[TestKey] = []
         # All that pytest's reporting was given elsewhere and has not been given here.
@@ -42,7 +44,7 @@ class History:
         self.attempts: dict[int, list[Attempt]] = defaultdict(list)
         self.trials: dict[int, Attempt] = {}
         self.last_run: list[int] = []
-        self.faults: dict[str, Fault] = {}
+        self.faults: dict[tuple[str, str], Fault] = {}
         self.notices: list[str] = []
         # Since a test last ran.
         self.unusable: list[e.Unusable] = []
@@ -55,20 +57,17 @@ class History:
 
     def write(self, event: object) -> None:
         """For successors and the guard only."""
-        if posix.getpid() != self._handoff.pid:
-            posix._exit(0)  # A process that a test forked has returned into pytest.
+        if real_os.getpid() != self._handoff.pid:
+            real_os._exit(0)  # A process that a test forked has returned into pytest.
+        self._handoff.status.wait_if_expired()
         try:
             self.journal.write(event)
         except OSError as error:
-            self.require_journal()
-            if error.errno not in NO_ROOM:
+            if error.errno == errno.EBADF and self._handoff.guarded:
+                self._handoff.give_up("pytest-mps: the test closed or replaced the descriptor of our journal.")
+            if error.errno not in disk.NO_ROOM:
                 raise
-            self.on_full_disk()
-
-    def require_journal(self) -> None:
-        """Its descriptor stands for all of ours."""
-        if self._handoff.guarded and not self.journal.is_intact():
-            self._handoff.give_up("pytest-mps: the test closed or replaced the descriptor of our journal.")
+            self.no_room = disk.no_room(self._handoff.box.disk, error)
 
     def add(self, event: object) -> None:
         """For this process as well."""
@@ -76,16 +75,25 @@ class History:
         self._apply(event)
 
     def catch_up(self) -> None:
-        for event in shorthand.read(self.journal):
+        for event in self.journal.read():
             self._apply(event)
+
+    def adopt_attempts(self, events: Iterable[object]) -> None:
+        """Take over the tests that another xdist worker has run ahead, from the events of its journal."""
+        other = History(self._config, self._handoff)
+        for event in events:
+            other._apply(event)
+        for test in other.attempts.keys() - self.results.keys():
+            self.attempts[test][:0] = other.attempts[test]
 
     def _apply(self, event: object) -> None:
         match event:
             case e.Logged():
                 self.unreplayed.append(event)
                 self._reports.append(event)
-                if event.attachment and event.attachment.result and self.open_test is not None:
-                    self.finish(self.open_test, event.attachment.result)
+            case e.Finished():
+                self.unreplayed.append(event)
+                self.finish(event.result)
             case e.LogStarted():
                 self.unreplayed.append(event)
                 self.open_test = event.test
@@ -109,24 +117,24 @@ class History:
             case e.Outgrown():
                 self.outgrown.append(event)
             case Fault():
-                self.faults.setdefault(event.nodeid, event)
+                self.faults.setdefault(event.identity, event)
 
     def note_run(self, test: int) -> None:
         self.last_run.append(test)
         self.unusable.clear()
 
-    def finish(self, test: int, result: e.Result) -> None:
-        self.results[test] = result
-        self.attempts.pop(test, None)
+    def finish(self, result: e.Result) -> None:
+        self.results[result.test] = result
+        self.attempts.pop(result.test, None)
         self.open_test = self._running = None
+        self._reports = []
 
     def _end_attempt(self) -> Attempt | None:
-        running, self._running = self._running, None
+        running, reports, self._running, self._reports = self._running, self._reports, None, []
         if running is None:
             return None
         steps = [
-            Step(compat.load_report(self._config, r.report), r.attachment or e.Attachment(), isinstance(r, e.Logged))
-            for r in self._reports
+            Step(compat.load_report(self._config, r.report), r.attachment, isinstance(r, e.Logged)) for r in reports
         ]
         attempt = Attempt(steps, running.process, running.unreported, self._side_effects)
         if running.trial:
@@ -136,24 +144,30 @@ class History:
         return attempt
 
     def _note_death(self, died: e.Died) -> None:
-        death, stage = died.death, died.stage
-        self.tests_are_over |= stage is Stage.FINISH
-        if stage is Stage.DEVICE:
-            self.unusable.append(e.Unusable(died.name, fatal_problem(death)))
-        elif died.name:
-            text = death.describe(f"in the teardown of {died.name.rpartition('::')[2].strip('<>')}")
-            self._apply(Fault(died.name, death.outcome, text))
-            # In a test's setup, the fixture was making way for its next parameter. That test has yet to run.
-            if stage is Stage.TEARDOWN:
-                self._end_attempt()
-        elif stage in PHASES and (attempt := self._end_attempt()):
-            attempt.death, attempt.phase, attempt.seconds = death, PHASES[stage], died.seconds
-        elif stage is Stage.FINISH:
-            self._apply(Fault(e.SESSION_END, death.outcome, death.describe("after the last test, in a hook or plugin")))
-        elif stage is Stage.LEAVING and death.outcome is Outcome.CRASH:
-            self._apply(Fault(e.SESSION_END, death.outcome, death.describe("at the exit of a process")))
-        else:
+        self.tests_are_over |= died.stage is Stage.FINISH
+        self._take_back_reports()
+        if died.stage is Stage.DEVICE:
+            self.unusable.append(e.Unusable(died.name, fatal_problem(died.death)))
             self.notices.append(
-                death.describe("at the exit of a process" if stage is Stage.LEAVING else "between tests")
+                f"A process was replaced because of the device {died.name}: {fatal_problem(died.death)}."
             )
-        self._running = None
+        if fault := died.fault:
+            self._apply(fault)
+        if died.during and (attempt := self._end_attempt()):
+            attempt.death, attempt.phase, attempt.seconds = died.death, PHASES[died.stage], died.seconds
+        elif died.stage is Stage.TEARDOWN:
+            # A scoped fixture's teardown. If that is in a test's setup, for a new parameter, the test has yet to run.
+            self._end_attempt()
+        self._running, self._reports = None, []
+
+    def _take_back_reports(self) -> None:
+        """After a crash, count as not logged the reports that the next process will log or replace.
+
+        Those are a running test's teardown report, and all reports of a test that had ended and was being logged.
+        """
+        logged = [event for event in self._reports if isinstance(event, e.Logged)]
+        if self._running:
+            logged = [event for event in logged[-1:] if event.report["when"] == "teardown"]
+        taken = set(map(id, logged))
+        self.unreplayed[:] = [event for event in self.unreplayed if id(event) not in taken]
+        self._reports = [e.Held(*event) if id(event) in taken else event for event in self._reports]

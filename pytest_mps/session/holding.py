@@ -1,5 +1,6 @@
 """Holding a test's reports back, because its verdict depends on all of them or another process will log them."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import pytest
 
 from pytest_mps import compat
 from pytest_mps.session.attachment import detach
-from pytest_mps.session.attempt import Step
+from pytest_mps.session.attempt import Step, final_steps
 
 
 class HoldingHooks:
@@ -27,19 +28,24 @@ class HoldingHooks:
     pytest_runtest_logfinish = pytest_runtest_logstart
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._steps.append(Step(report, detach(report)))
+        # A copy, since a plugin that retries may change the report and log it again.
+        attachment = detach(report)
+        self._steps.append(Step(copy.copy(report), attachment, original=report))
         self._on_step(self._steps[-1])
 
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         """This is where IDEs learn of a failure, so it waits for the verdict."""
-        for step in self._steps:
-            if step.report is report:
-                step.call = call
+        if step := next((step for step in reversed(self._steps) if step.original is report), None):
+            step.call = call
 
 
 def settle_subtests(config: pytest.Config, steps: list[Step]) -> None:
     """pytest fails the parent of a failed subtest only as it prints it, from state that no other process has."""
     report = steps[-1].report
-    if report.when == "call" and not compat.is_subtest(report) and any(step.report.failed for step in steps[:-1]):
+    if (
+        report.when == "call"
+        and not compat.is_subtest(report)
+        and any(s.report.failed for s in final_steps(steps)[:-1])
+    ):
         with compat.streams_silenced(config):
             config.hook.pytest_report_teststatus(report=report, config=config)

@@ -2,6 +2,7 @@
 
 import os
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 import pytest
@@ -24,7 +25,7 @@ from pytest_mps.session.clean_up import undo_start_up
 from pytest_mps.session.context import Context
 from pytest_mps.session.device_watch import DeviceWatch
 from pytest_mps.session.history import History
-from pytest_mps.session.memory_limit import MemoryLimit
+from pytest_mps.session.memory_limit import DeviceCache, MemoryLimit
 from pytest_mps.session.planning import Plan, Route
 from pytest_mps.session.roster import Roster
 from pytest_mps.session.stages import RunningStages
@@ -59,33 +60,44 @@ class Lifetime:
         self._isolating = context.settings.isolate != "off"
         self._devices_tried = not self._isolating
         self._tests_run = 0
+        self._last_file: Path | None = None
         self._reserved = self._broken = self._suspect = False
         self.stages = RunningStages(session.config, context.handoff, context.settings)
-        self.memory = MemoryLimit(session.config, context.settings, history)
+        self.memory = MemoryLimit(context.settings.max_memory, history)
+        self._cache = DeviceCache(session.config)
         self.stopped: Stop | None = None
-        history.on_full_disk = lambda: self.stop(Stop(str(disk.full_disk(context.handoff.box.disk))))
 
     def stop(self, stop: Stop) -> None:
         self.stopped = self.stopped or stop
         self._session.shouldstop = "pytest-mps stopped the run"
+
+    def require_room_in_journal(self) -> None:
+        if self._history.no_room:
+            self.stop(Stop(str(self._history.no_room)))
 
     def admit(self, plan: Plan) -> None:
         """Returns only if the test is to run in this process, or the run has been stopped."""
         if self._tests_run and self._isolating:
             if self._reserved or plan.route is Route.OWN_PROCESS or self.is_broken():
                 self.leave()
-            if self.memory.outgrown(self._watch.memory, self._tests_run):
+            if self._tests_run == 1:
+                self.memory.note_first_test(self._watch.idle_devices())
+            # The tests of one file often depend on each other.
+            if plan.item.path != self._last_file and self.memory.is_exceeded(self._watch.idle_devices()):
                 self.leave()
+        self.require_room_in_journal()
         self.require_devices()
 
     def note(self, plan: Plan, attempt: Attempt, record: Record) -> None:
         """After each test that has run here."""
         self._tests_run += 1
+        self._last_file = plan.item.path
+        self._cache.free_under_pressure(self._watch.idle_devices())
         self._reserved = plan.route is Route.OWN_PROCESS
         self._suspect = record.outcome is Outcome.FAIL
         for step in attempt.steps:
             self._broken |= step.attachment.breaks_process
-            self._suspect |= step.report.outcome == "failed"
+            self._suspect |= step.report.failed or step.announces_retry
 
     def is_broken(self) -> bool:
         """An error can leave the device unusable for the rest of the process, as a device-side assert does."""
@@ -134,6 +146,8 @@ class Lifetime:
     def trusts(self, record: Record) -> bool:
         """On a full disk, what went wrong is not the test's outcome."""
         try:
+            if self._history.no_room:
+                raise self._history.no_room
             if record.outcome not in (Outcome.PASS, Outcome.SKIP):
                 disk.require_room(self._context.handoff.box.disk)
                 if any(os.strerror(number) in record.message for number in disk.NO_ROOM):

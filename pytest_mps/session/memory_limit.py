@@ -1,34 +1,65 @@
-"""When a process has grown enough to be replaced."""
+"""Keeps a process's memory in bounds: frees the device's cache under pressure, and applies `--mps-max-memory`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 import pytest
 
 from pytest_mps import compat
-from pytest_mps.process.memory import default_limit, in_words
+from pytest_mps.devices import kernels
+from pytest_mps.model.device_names import Device
+from pytest_mps.process.memory import host_memory, in_words
 from pytest_mps.session.events import Outgrown
 from pytest_mps.session.history import History
-from pytest_mps.session.settings import Settings
 
+# What cannot be freed may grow by this factor before the next try.
 _HEADROOM = 1.25
+# The share of a device's memory above which its cache is freed.
+_PRESSURE = 0.4
+
+
+class DeviceCache:
+    """Frees what torch has cached on a device, once the process holds much of that device's memory."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._workers = int((compat.worker_input(config) or {}).get("workercount", 1))
+        self._thresholds: dict[Device, float] = {}
+
+    def free_under_pressure(self, devices: Sequence[Device]) -> None:
+        for device in devices:
+            if (held := kernels.memory_held(device)) and held > self._thresholds.get(device, 0):
+                pressure = _PRESSURE * kernels.memory_capacity(device) / self._workers
+                if held > pressure:
+                    kernels.empty_cache(device)
+                    pressure = max(pressure, kernels.memory_held(device) * _HEADROOM)
+                self._thresholds[device] = pressure
 
 
 class MemoryLimit:
     """`--mps-max-memory`, for one process."""
 
-    def __init__(self, config: pytest.Config, settings: Settings, history: History) -> None:
-        workers = int((compat.worker_input(config) or {}).get("workercount", 1))
-        self._limit = self._asked = default_limit(workers) if settings.max_memory is None else settings.max_memory
+    def __init__(self, limit: int, history: History) -> None:
+        self._limit = self._asked = limit
         self._history = history
 
-    def outgrown(self, measure: Callable[[int], int], tests_run: int) -> bool:
-        if not self._limit or (size := measure(self._limit)) <= self._limit:
-            return False
-        # If a new process does not help, as when a session fixture needs this much, it may stay until it grows.
-        kept = tests_run == 1 and bool(self._history.outgrown)
-        self._history.add(Outgrown(size, kept))
-        self._limit = int(size * _HEADROOM)
-        return not kept
+    def note_first_test(self, devices: Sequence[Device]) -> None:
+        """Raise the limit if a new process has not helped, as when a session fixture needs this much."""
+        if self._history.outgrown and (size := self._excess(devices)):
+            self._history.add(Outgrown(size, kept=True))
+            self._limit = int(size * _HEADROOM)
+
+    def is_exceeded(self, devices: Sequence[Device]) -> bool:
+        """Return whether the process must be replaced, and if so journal that."""
+        if size := self._excess(devices):
+            self._history.add(Outgrown(size, kept=False))
+        return bool(size)
+
+    def _excess(self, devices: Sequence[Device]) -> int:
+        """Return the bytes held if they are over the limit even without the devices' caches, and otherwise 0."""
+        if not self._limit or _held(devices) <= self._limit:
+            return 0
+        for device in filter(kernels.memory_held, devices):
+            kernels.empty_cache(device)
+        return size if (size := _held(devices)) > self._limit else 0
 
     def notices(self) -> Iterator[str]:
         outgrown = self._history.outgrown
@@ -37,3 +68,7 @@ class MemoryLimit:
             yield f"The process was replaced {times} for holding over {in_words(self._asked)} (--mps-max-memory)."
         if needed := max((event.size for event in outgrown if event.kept), default=0):
             yield f"A new process held {in_words(needed)} after one test, so it was kept until it grew further."
+
+
+def _held(devices: Sequence[Device]) -> int:
+    return max([host_memory(), *map(kernels.memory_held, devices)])

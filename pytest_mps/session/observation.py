@@ -5,7 +5,7 @@ from pytest_mps.manifest.verdict import judge
 from pytest_mps.model.outcomes import Outcome, Phase
 from pytest_mps.model.records import Record
 from pytest_mps.session.attachment import NOTHING_ATTACHED, project_of
-from pytest_mps.session.attempt import Attempt, Step
+from pytest_mps.session.attempt import Attempt, Step, final_steps
 from pytest_mps.session.events import Attachment, Error
 from pytest_mps.session.planning import Plan, Route
 
@@ -20,13 +20,21 @@ def judged(plan: Plan, attempt: Attempt, strict: bool) -> Record:
     return record if verdict == record.verdict else record._replace(verdict=verdict)
 
 
+def has_outcome(plan: Plan, attempt: Attempt) -> bool:
+    """Return whether the reports say how the test ended. A plugin may drop a test, or never make its retry."""
+    reports = [step.report for step in final_steps(attempt.steps)]
+    if attempt.death or plan.route is Route.IMPORT or (reports and plan.item.config.getoption("setuponly", False)):
+        return True
+    return any(
+        not compat.is_subtest(report) and (not report.passed or report.when not in ("setup", "teardown"))
+        for report in reports
+    )
+
+
 def _observed(plan: Plan, attempt: Attempt) -> Record:
-    steps, duration, attachments, all_passed = attempt.steps, attempt.seconds, [], True
-    for step in steps:
-        duration += 0 if compat.is_subtest(step.report) else step.report.duration
-        all_passed &= step.report.outcome == "passed"
-        if step.attachment is not NOTHING_ATTACHED:
-            attachments.append(step.attachment)
+    steps = final_steps(attempt.steps)
+    duration = attempt.seconds + sum(s.report.duration for s in attempt.steps if not compat.is_subtest(s.report))
+    attachments = [step.attachment for step in attempt.steps if step.attachment != NOTHING_ATTACHED]
     record = Record(
         plan.nodeid,
         Outcome.PASS,
@@ -41,8 +49,6 @@ def _observed(plan: Plan, attempt: Attempt) -> Record:
     if attempt.death is not None:
         site = project_of(plan.item.config).site_of_crash(attempt.death.frames)
         return record.with_death(attempt.death, attempt.phase).at(site)
-    if all_passed:
-        return record
     if failure := next((step for step in steps if step.is_own_failure), None):
         failed = _failed(record, failure)
         return failed._replace(phase=Phase.IMPORT) if plan.route is Route.IMPORT else failed

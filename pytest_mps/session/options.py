@@ -55,11 +55,9 @@ OPTIONS = (
         "import-timeout",
         "SECONDS",
         seconds,
-        "limit for importing one file, and for start-up hooks (default: the test limit, at least 20)",
+        "limit for importing one file, for hooks and for the exit (default: the test limit, at least 20)",
     ),
-    Option(
-        "max-memory", "SIZE", size, "replace a process that holds more, as 3GB; 0 for no limit (default: 2/5 of memory)"
-    ),
+    Option("max-memory", "SIZE", size, "between files, replace a process that holds more, as 3GB (default: no limit)"),
     Option("retries", "N", count, "rerun an unexpected crash or timeout up to N times (default: 0)"),
     Option("manifest", "PATH", text, "the known-failure list (default: mps-known-failures.txt in the rootdir)"),
     Option(

@@ -37,8 +37,10 @@ class Rerun(NamedTuple):
     keys: tuple[TestKey, ...]
     # Positions in `keys`.
     turns: tuple[int, ...]
-    # Collect nothing but this file, to see whether it can be imported.
+    # Collect nothing but this file.
     only_file: str | None = None
+    # End the process after a test that leaves global state changed.
+    until_leak: bool = False
     # The tracer's folder, and the operator whose inputs it saves.
     trace: tuple[str, str] | None = None
 

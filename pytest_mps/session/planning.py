@@ -33,6 +33,8 @@ class Plan(NamedTuple):
     nodeid: str
     environment: Environment
     dtype: str
+    # What the manifest lists for it, and what it is judged by. They differ under --runxfail.
+    listed: Expectation
     expectation: Expectation
     route: Route
 
@@ -42,7 +44,9 @@ def plan_for(item: pytest.Item, context: Context) -> Plan:
     # Some xdist releases append "@group" to ids under --dist=loadgroup.
     if nodeid.startswith(collected_id(item) + "@"):
         nodeid = collected_id(item)
-    if (stable := stable_id(item)) != collected_id(item) and not context.expectations.index.exact(nodeid):
+    # Only an update, which compares two collections, decides that an id is to be listed in its stable form.
+    index = context.expectations.index
+    if (stable := stable_id(item)) != collected_id(item) and index.exact(stable) and not index.exact(nodeid):
         nodeid = stable
     device = context.selection.device_of(item)
     if device not in context.devices and not kernels.is_present(device):
@@ -51,7 +55,10 @@ def plan_for(item: pytest.Item, context: Context) -> Plan:
     expectation = context.expectations.of(nodeid, environment, dtype)
     if expectation.entry and context.config.getoption("setuponly", False):
         expectation = expectation._replace(covers_several=True)  # The test is not called, so a pass says nothing.
-    return Plan(item, nodeid, environment, dtype, expectation, _route(item, expectation, context))
+    judged_by = expectation
+    if context.settings.runxfail and expectation.entry and not expectation.entry.is_instruction:
+        judged_by = Expectation()
+    return Plan(item, nodeid, environment, dtype, expectation, judged_by, _route(item, expectation, context))
 
 
 def _route(item: pytest.Item, expectation: Expectation, context: Context) -> Route:

@@ -28,7 +28,7 @@ class Recorder:
         self._context = context
         self._history = history
         self._tally = Tally(context.expectations, context.settings.audit)
-        self._test_failures = self._missing = 0
+        self._failed_reports = self._missing = 0
         self._summary: summary.Summary | None = None
         self.findings: Callable[[], Findings] = Findings
 
@@ -41,7 +41,6 @@ class Recorder:
 
     def add(self, result: e.Result) -> None:
         self._tally.add(result.record)
-        self._test_failures += result.failures
         if self._tally.tests == 1:
             self._write_environments()
         self._context.handoff.on_result()
@@ -52,12 +51,29 @@ class Recorder:
             devices = dict.fromkeys([context.selection.main_device, *context.devices])
             self._history.write(e.Environments([context.machine.environment(device) for device in devices]))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        if report.failed and not hasattr(report, "wasxfail"):
+            self._failed_reports += 1
+            text = e.Failed.shorten(report.longreprtext)
+            self._history.write(e.Failed(report.nodeid or e.SESSION_START, str(report.when), text))
+
+    pytest_collectreport = pytest_runtest_logreport
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._history.write(e.EndedEarly(on_request=not isinstance(excinfo.value, pytest.Session.Interrupted)))
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        if self._context.settings.isolate == "off" and not session.config.option.collectonly:
+            summary.warn_of_no_guard(self._context)
         try:
             return (yield)
+        except BaseException:
+            self._history.write(e.EndedEarly(on_request=False))
+            raise
         finally:
-            for fault in self.findings().faults:
+            for fault in self._history.faults.values():
                 _report_fault(session, fault)
             for entry in self._missing_tests(session):
                 self._missing += 1
@@ -67,7 +83,7 @@ class Recorder:
     def _missing_tests(self, session: pytest.Session) -> list[Entry]:
         """With --mps-strict=exact, the entries that a whole run must have matched and did not."""
         context, tally, findings = self._context, self._tally, self.findings()
-        complete = 0 < session.testscollected <= tally.tests + len(findings.faults) and not findings.stop
+        complete = 0 < session.testscollected <= tally.tests + len(self._history.faults) and not findings.stop
         if not (context.settings.exact and complete) or findings.scope.narrowed or context.settings.shard:
             return []
         if not all(context.expectations.view(environment).strict for environment in tally.environments):
@@ -86,7 +102,7 @@ class Recorder:
 
     def _end(self, session: pytest.Session, exitstatus: int) -> None:
         findings, tests = self.findings(), self._tally.tests
-        reported = tests + len(findings.faults) + self._missing
+        reported = tests + len(self._history.faults) + self._missing
         # A shard has no tests if there are more shards than files.
         empty_shard = exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and bool(findings.scope.dealing)
         ran_all = empty_shard or (exitstatus in _FINISHED and reported >= session.testscollected)
@@ -99,12 +115,15 @@ class Recorder:
             cut_short=not ran_all and bool(maxfail) and session.testsfailed >= maxfail and tests > 0,
             whole=complete and self._covers_the_suite(findings),
             setup_only=bool(session.config.getoption("setuponly", False)),
-            tests_failed=self._test_failures > 0,
-            others_failed=session.testsfailed > self._test_failures,
-            distributed=session.config.pluginmanager.has_plugin("dsession"),
+            reports_failed=self._failed_reports > 0,
+            others_failed=session.testsfailed > self._failed_reports,
         )
         self._summary = summary.Summary(
-            self._context, self._tally, findings, complete and not self._context.settings.shard
+            self._context,
+            self._tally,
+            findings,
+            list(self._history.faults.values()),
+            complete and not self._context.settings.shard,
         )
         if not tests:
             self._write_environments()

@@ -1,5 +1,6 @@
 """The test loop of a process that may be the run's first, a successor, or one for a single job."""
 
+from collections.abc import Generator
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pytest_mps.diagnosis.tracing import start_tracer
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.findings import Findings, Stop
 from pytest_mps.process.status import Stage
+from pytest_mps.process.system import CAN_GUARD
 from pytest_mps.report.wording import count
 from pytest_mps.session import events as e
 from pytest_mps.session.attachment import ErrorNotes, project_of
@@ -19,7 +21,7 @@ from pytest_mps.session.collection import CollectionNotes, ImportItem
 from pytest_mps.session.context import Context
 from pytest_mps.session.dead_fixtures import DeadFixtures
 from pytest_mps.session.device_watch import DeviceWatch
-from pytest_mps.session.distributed import briefing_in
+from pytest_mps.session.distributed import Outbox, SharedAhead, briefing_in
 from pytest_mps.session.fork_server import leave_fork_server
 from pytest_mps.session.history import History
 from pytest_mps.session.inspection import Comparison, FallbackAudit
@@ -52,15 +54,32 @@ class Relay:
         self._lifetime: Lifetime | None = None
         self._unseen_snapshots = False
         self._roster: Roster
+        briefing = briefing_in(compat.worker_input(context.config))
+        self._shared_ahead = (
+            SharedAhead(context, history, briefing.folder) if briefing and briefing.runs_ahead else None
+        )
+
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_runtestloop")
+    def pytest_runtestloop_around(self, session: pytest.Session) -> Generator[None, object, object]:
+        """A wrapper, so that tests are journalled even if another plugin takes the loop."""
+        config, order = session.config, self._handoff.order
+        fatal_errors = session.testsfailed and not config.getoption("continue_on_collection_errors")
+        if config.option.collectonly or (
+            fatal_errors and not (self._collection or self._context.in_worker or order.rerun)
+        ):
+            return (yield)
+        runner = self._prepare(session)
+        try:
+            return (yield)
+        finally:
+            runner.finish_unannounced_tests()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        config, order = session.config, self._handoff.order
-        fatal_errors = session.testsfailed and not config.getoption("continue_on_collection_errors")
-        if config.getoption("collectonly"):
-            return None
-        if fatal_errors and not (self._collection or self._context.in_worker or order.rerun):
-            return None
+        return self._run_in_place(session, self._lifetime) if self._lifetime else None
+
+    def _prepare(self, session: pytest.Session) -> Runner:
+        order = self._handoff.order
         if order.rerun:
             self._start_rerun(session)
         else:
@@ -72,7 +91,13 @@ class Relay:
             self._rerun(rerun, runner, lifetime)
         self._plan(runner, lifetime)
         self._run_ahead(runner, lifetime)
-        return self._run_in_place(session, lifetime)
+        if self._shared_ahead and not lifetime.stopped:
+            try:
+                self._shared_ahead.publish()
+            except InputError as error:
+                lifetime.stop(Stop(str(error)))
+            session.config.pluginmanager.register(self._shared_ahead)
+        return runner
 
     def _resume(self, session: pytest.Session) -> None:
         config, history, collection = session.config, self._history, self._collection
@@ -94,11 +119,14 @@ class Relay:
             catch_up(forked=False)
             for key in () if self._context.in_worker else roster.unnumbered:
                 history.add(e.Added(key))
+                history.write(e.Selected({len(collection.keys) + len(history.added) - 1: key.nodeid}))
             roster.adopt(history.added[len(roster.keys) - len(collection.keys) :])
             session.items[:], session.testscollected = roster.items, len(roster.items)
         else:
             collection = e.Collection(roster.keys, self._base_temp(config), self._choose_start())
             self._save(collection)
+            if self._recorder:
+                history.write(e.Selected({test: item.nodeid for test, item in enumerate(roster.items)}))
         history.journal.skip_to_end()
         # Before the fork, after which each item that is touched costs a copy of its page.
         may_have_snapshots = compat.may_have_snapshots(session)
@@ -157,7 +185,9 @@ class Relay:
         context, settings, manager = self._context, self._context.settings, session.config.pluginmanager
         watch = DeviceWatch(context.selection, settings.default_device, context.console.new_stderr)
         lifetime = self._lifetime = Lifetime(session, context, self._history, self._roster, watch)
-        on_result = self._recorder.add if self._recorder else None
+        outbox = Outbox(session.config) if context.in_worker else None
+        listener = outbox or self._recorder
+        on_result = listener.add if listener else lambda result: None
         runner = Runner(session, context, self._history, self._roster, lifetime, on_result)
         runner.before_test = DeadFixtures(self._roster, self._history, runner, lifetime).look_into_last_death
         plugins: list[object] = [watch]
@@ -166,7 +196,7 @@ class Relay:
             plugins.append(FallbackAudit(context.selection, watch, project, settings.fallback == "error"))
         if settings.compare:
             plugins.append(Comparison(self._lasting_folder()))
-        for plugin in (*plugins, ErrorNotes(), lifetime.stages, *runner.plugins):
+        for plugin in (*plugins, ErrorNotes(), lifetime.stages, *runner.plugins, *filter(None, [outbox])):
             manager.register(plugin)
         # We honour its marker and option.
         if forked := manager.get_plugin("pytest_forked"):
@@ -179,14 +209,14 @@ class Relay:
         return briefing.folder if briefing and Path(briefing.folder).is_dir() else str(self._handoff.box.folder)
 
     def _rerun(self, rerun: Rerun, runner: Runner, lifetime: Lifetime) -> None:
-        """Ends the process. It stops short of a test that it lacks, or once the device is unusable."""
-        if not rerun.only_file:
+        """Ends the process. It stops short of a test that it lacks, after a leak, or once the device is unusable."""
+        if not isinstance(self._roster.items[0], ImportItem | MissingItem):
             lifetime.require_devices()
         if rerun.trace:
             start_tracer(*rerun.trace)
         items = self._roster.items
         for test, following in zip(rerun.turns, [*rerun.turns[1:], None], strict=True):
-            if isinstance(items[test], MissingItem) or lifetime.is_broken():
+            if isinstance(items[test], MissingItem) or runner.leaks or lifetime.is_broken():
                 break
             # pytest would not tear a test down for itself.
             runner.run_unreported(runner.turn(test), None if following in (None, test) else items[following or 0])
@@ -198,7 +228,9 @@ class Relay:
             lifetime.stop(stop)
         elif history.planned is None:
             try:
-                context.machine.require(context.devices if context.settings.isolate == "off" else [])
+                # On Windows a suite's own --device is left to the suite.
+                if context.settings.isolate == "off" and (CAN_GUARD or not context.selection.from_suite_option):
+                    context.machine.require(context.devices)
                 lifetime.require_devices()
                 if self._refusal:
                     raise self._refusal
@@ -210,12 +242,14 @@ class Relay:
             context.machine.findings.update(history.planned.probed)
 
     def _tests_ahead(self, runner: Runner) -> list[int]:
-        """An xdist worker does not know which tests it will get. When all are isolated, they may as well keep order."""
-        context = self._context
-        if context.in_worker or isolates_every_test(context) or context.config.getoption("setupshow", False):
+        """Return the tests that this process's guard runs first. When all are isolated, they may as well keep order."""
+        context, items = self._context, self._roster.items
+        if isolates_every_test(context) or context.config.getoption("setupshow", False):
             return []
         apart = (Route.OWN_PROCESS, Route.KNOWN_DEATH)
-        ahead = [test for test in range(len(self._roster.items)) if runner.turn(test).plan.route in apart]
+        ahead = [test for test in range(len(items)) if runner.turn(test).plan.route in apart]
+        if context.in_worker:
+            return self._shared_ahead.share({test: items[test] for test in ahead}) if self._shared_ahead else []
         reporter = context.config.pluginmanager.get_plugin("terminalreporter")
         if ahead and reporter and context.config.getoption("verbose") >= 0:
             tests = count(len(ahead), "known crash or isolated test", "known crashes and isolated tests")
@@ -229,7 +263,7 @@ class Relay:
         for test in history.planned.ahead if history.planned and not history.results else ():
             turn, needed = runner.turn(test), self._needed_by(test, runner)
             has_run = test in history.attempts and not needed
-            if has_run and (turn.plan.route is Route.KNOWN_DEATH or runner.settled_attempt(turn)):
+            if has_run and (turn.plan.route is Route.KNOWN_DEATH or not runner.wants_retry(turn)):
                 continue
             lifetime.require_devices()
             if lifetime.stopped or history.open_test is not None:
@@ -281,7 +315,7 @@ class Relay:
     def findings(self) -> Findings:
         history, lifetime = self._history, self._lifetime
         method, reason = self._collection.start if self._collection else ("", "")
-        notices = [*history.notices, *(lifetime.memory.notices() if lifetime else ())]
+        notices = [*dict.fromkeys(history.notices), *(lifetime.memory.notices() if lifetime else ())]
         for function in self._roster.unsure if lifetime else ():
             notices.append(
                 f"The ids of {function} differ from process to process. As many of its tests ran as were collected, "
@@ -290,7 +324,6 @@ class Relay:
         return Findings(
             scope=self._notes.scope(),
             start=f"{method} ({reason})" if method else "",
-            faults=tuple(history.faults.values()),
             notices=tuple(notices),
             stop=lifetime.stopped if lifetime else None,
             unseen_snapshots=self._unseen_snapshots,

@@ -28,14 +28,15 @@ class Replayer:
             if isinstance(event, e.LogStarted):
                 item = self._open = self._roster.items[event.test]
                 self._hooks_at(item.path).pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-            elif not isinstance(event, e.Logged):
+            elif isinstance(event, e.Warned | e.JunitProperty):
                 apply_side_effect(self._config, event)
-            elif self._open is not None:
-                hooks, report = self._hooks_at(self._open.path), compat.load_report(self._config, event.report)
-                hooks.pytest_runtest_logreport(report=report)
-                if event.attachment and event.attachment.result:
-                    self._on_result(event.attachment.result)
-                    hooks.pytest_runtest_logfinish(nodeid=report.nodeid, location=report.location)
+            elif (open_item := self._open) is not None:
+                hooks = self._hooks_at(open_item.path)
+                if isinstance(event, e.Logged):
+                    hooks.pytest_runtest_logreport(report=compat.load_report(self._config, event.report))
+                else:
+                    self._on_result(event.result)
+                    hooks.pytest_runtest_logfinish(nodeid=open_item.nodeid, location=open_item.location)
 
 
 def apply_side_effect(config: pytest.Config, effect: e.Warned | e.JunitProperty) -> None:

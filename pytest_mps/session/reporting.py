@@ -13,7 +13,7 @@ from pytest_mps.model.death import Death
 from pytest_mps.model.plaintext import no_commands
 from pytest_mps.model.records import Record
 from pytest_mps.session.attachment import error_of
-from pytest_mps.session.attempt import Attempt, Step
+from pytest_mps.session.attempt import Attempt, Step, final_steps
 from pytest_mps.session.collection import ImportItem
 from pytest_mps.session.emulation_gaps import skip_as_unchecked
 from pytest_mps.session.events import Attachment
@@ -77,10 +77,11 @@ def _unrun(item: pytest.Item, entry: Entry) -> list[Step]:
 
 def _completed(plan: Plan, attempt: Attempt) -> list[Step]:
     """The test's reports, and those that it did not live to make."""
-    steps = list(attempt.steps)
+    retried = len(attempt.steps) - len(final_steps(attempt.steps))
+    steps = [step for number, step in enumerate(attempt.steps) if number >= retried or not step.report.failed]
     if attempt.death is not None:
-        # A process can die after a phase's report, in a plugin's hook. Subtests and earlier tries stand.
-        steps = [step for step in steps if step.report.when != attempt.phase or _is_partial(step.report)]
+        # A process can die after a phase's report, as its fixtures are released. Subtests and earlier tries stand.
+        steps = [step for step in steps if step.report.when != attempt.phase or _stands(step)]
         steps.append(Step(_death_report(plan, attempt, attempt.death, steps[-1].report.sections if steps else [])))
     elif not steps:
         steps = [Step(make_report(plan.item, when, "passed")) for when in ("setup", "call", "teardown")]
@@ -92,8 +93,8 @@ def _completed(plan: Plan, attempt: Attempt) -> list[Step]:
     return steps
 
 
-def _is_partial(report: pytest.TestReport) -> bool:
-    return compat.is_subtest(report) or str(report.outcome) == "rerun"
+def _stands(step: Step) -> bool:
+    return step.logged or step.announces_retry or compat.is_subtest(step.report)
 
 
 def _death_report(plan: Plan, attempt: Attempt, death: Death, sections: list[tuple[str, str]]) -> pytest.TestReport:

@@ -39,6 +39,7 @@ class Roster:
         # Functions whose tests have other ids in this process.
         self.unsure: list[str] = []
         self._numbers: dict[pytest.Item, list[int]] = defaultdict(list)
+        self._numbers_by_id: dict[str, list[int]] = defaultdict(list)
         self.adopt(self._own_keys if keys is None else keys)
 
     def adopt(self, keys: Sequence[TestKey]) -> None:
@@ -57,6 +58,7 @@ class Roster:
 
     def add(self, item: pytest.Item, key: TestKey) -> int:
         self._numbers[item].append(len(self.items))
+        self._numbers_by_id[item.nodeid].append(len(self.items))
         self.items.append(item)
         self.keys.append(key)
         return len(self.items) - 1
@@ -64,6 +66,9 @@ class Roster:
     def number_of(self, item: pytest.Item, done: Container[int]) -> int | None:
         """A plugin may run one item several times, and each time counts as a test."""
         return next((number for number in self._numbers.get(item, ()) if number not in done), None)
+
+    def number_of_id(self, nodeid: str, done: Container[int]) -> int | None:
+        return next((number for number in self._numbers_by_id.get(nodeid, ()) if number not in done), None)
 
     def _stand_in(self, key: TestKey) -> pytest.Item:
         file, _, name = key.nodeid.partition("::")

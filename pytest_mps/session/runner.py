@@ -9,22 +9,23 @@ from typing import NamedTuple, NoReturn
 import pytest
 
 from pytest_mps import compat
+from pytest_mps.manifest.matching import Expectation
 from pytest_mps.manifest.verdict import explains
 from pytest_mps.model.outcomes import Outcome, Phase
 from pytest_mps.model.records import Record
 from pytest_mps.process.status import Counter
 from pytest_mps.session import events as e
-from pytest_mps.session import shorthand
-from pytest_mps.session.attachment import attach
-from pytest_mps.session.attempt import Attempt, Step
-from pytest_mps.session.catalog import keys_of
+from pytest_mps.session.attachment import attach, project_of
+from pytest_mps.session.attempt import Attempt, Step, final_steps
+from pytest_mps.session.catalog import keys_of, stable_id
 from pytest_mps.session.collection import ImportItem
 from pytest_mps.session.context import Context
+from pytest_mps.session.global_state import GlobalState
 from pytest_mps.session.history import History
 from pytest_mps.session.holding import HoldingHooks, settle_subtests
 from pytest_mps.session.lifetime import Lifetime
 from pytest_mps.session.limits import TimeLimits
-from pytest_mps.session.observation import judged
+from pytest_mps.session.observation import has_outcome, judged
 from pytest_mps.session.planning import Plan, Route, plan_for
 from pytest_mps.session.replay import apply_side_effect
 from pytest_mps.session.reporting import import_steps, make_report, steps_for
@@ -53,19 +54,23 @@ class Runner:
         history: History,
         roster: Roster,
         lifetime: Lifetime,
-        on_result: Callable[[e.Result], None] | None,
+        on_result: Callable[[e.Result], None],
     ) -> None:
         self._session = session
         self._context = context
         self._history = history
         self._roster = roster
         self._lifetime = lifetime
-        self._transcript = Transcript(session.config, history, on_result)
+        self._transcript = Transcript(session.config, history, roster, on_result)
         self._answer = Answer()
         self._process = f"{context.handoff.box.folder.name}-{context.handoff.order.number}"
         self._limits = TimeLimits(session.config, context.settings, context.handoff.order)
         self._turns: dict[int, Turn] = {}
         self._unreported: tuple[Turn, bool] | None = None
+        rerun = context.handoff.order.rerun
+        self._state = GlobalState(project_of(session.config)) if rerun and rerun.until_leak else None
+        # The global state that the last test left changed, if that is watched.
+        self.leaks: tuple[str, ...] = ()
         # Is called before a test runs in place.
         self.before_test: Callable[[], None] = lambda: None
 
@@ -99,6 +104,13 @@ class Runner:
             self._transcript.end()
             self._answer.give = None
 
+    def finish_unannounced_tests(self) -> None:
+        """Give their results to the tests that a plugin has run outside their protocol. No entry can apply to them."""
+        for test, steps in self._transcript.unannounced_tests():
+            turn = Turn(test, self.turn(test).plan._replace(expectation=Expectation(), route=Route.IN_PLACE))
+            if has_outcome(turn.plan, attempt := Attempt(steps, self._process)):
+                self._transcript.finish(self._result(turn, attempt, self._judged(turn.plan, attempt), steps))
+
     def _take_turn(self, item: pytest.Item, nextitem: pytest.Item | None) -> contextlib.AbstractContextManager[None]:
         test = self._roster.number_of(item, self._history.results)
         if test is None:
@@ -125,11 +137,15 @@ class Runner:
             return Attempt(import_steps(plan.item), death=plan.item.death, phase=Phase.IMPORT)
         if plan.route is Route.NOT_RUN:
             return Attempt([Step(make_report(plan.item, "setup", "skipped"))])
-        if not (attempts := self._attempts_that_count(turn)):
-            return None
-        record = self._judged(plan, attempts[-1])
-        retry = attempts[-1].death and record.verdict == "failed" and len(attempts) <= self._context.settings.retries
-        return None if retry else attempts[-1]
+        attempts = self._attempts_that_count(turn)
+        return attempts[-1] if attempts and has_outcome(plan, attempts[-1]) and not self.wants_retry(turn) else None
+
+    def wants_retry(self, turn: Turn) -> bool:
+        """Return whether the last attempt was an unexpected crash or timeout, and --mps-retries allows another."""
+        attempts = self._attempts_that_count(turn)
+        if not attempts or not attempts[-1].death or len(attempts) > self._context.settings.retries:
+            return False
+        return self._judged(turn.plan, attempts[-1]).verdict == "failed"
 
     def _attempts_that_count(self, turn: Turn) -> list[Attempt]:
         """A known crash that ends in another way ahead of the others may need them, so it runs in its place."""
@@ -140,7 +156,7 @@ class Runner:
 
     def _went_as_listed(self, plan: Plan, attempt: Attempt) -> bool:
         record = self._judged(plan, attempt)
-        return record.outcome is not Outcome.SKIP and explains(plan.expectation._replace(exact=False), record)
+        return record.outcome is not Outcome.SKIP and explains(plan.listed._replace(exact=False), record)
 
     def lacks_earlier_tests(self, turn: Turn) -> bool:
         """Whether a known crash has had one try, alone, and has skipped or failed there."""
@@ -153,15 +169,19 @@ class Runner:
         return judged(plan, attempt, self._context.settings.strict)
 
     def _start(self, turn: Turn, unreported: bool = False, trial: bool = False) -> None:
-        handoff = self._context.handoff
-        self._history.write(shorthand.running(turn.test, self._process, unreported, trial))
+        handoff, plan = self._context.handoff, turn.plan
+        ids, listed = (plan.nodeid, stable_id(plan.item)), plan.listed.entry.outcomes if plan.listed.entry else ()
+        self._history.write(e.Running(turn.test, self._process, *ids, listed, unreported, trial))
         self._history.note_run(turn.test)
         handoff.status[Counter.TESTS] += 1
         self._context.console.start_test()
         self._lifetime.stages.start_test(self._limits.of(turn.plan.item))
 
     def _finish(self) -> None:
+        self.finish_unannounced_tests()
+        self._lifetime.stages.release_fixture_values()
         self._lifetime.stages.between_tests(waits=self._context.in_worker)
+        self._lifetime.require_room_in_journal()
 
     def _keep_side_data(self) -> None:
         """What plugins hold in memory would be lost to the next crash."""
@@ -171,20 +191,27 @@ class Runner:
 
     @contextlib.contextmanager
     def _logged_run(self, turn: Turn) -> Iterator[None]:
-        def conclude(steps: list[Step]) -> e.Result | None:
-            attempt = Attempt(steps, self._process)
-            record = self._judged(turn.plan, attempt)
-            self._lifetime.note(turn.plan, attempt, record)
-            self._keep_side_data()
-            return self._result(turn, attempt, record, steps) if self._lifetime.trusts(record) else None
-
+        """A test is over when its protocol returns: plugins that retry log several teardown reports."""
         item = turn.plan.item
-        self._transcript.begin(turn.test, item, conclude)
+        self._transcript.begin(turn.test, item)
         self._start(turn)
         yield
-        if self._transcript.awaits_result and self._transcript.steps:  # A plugin has run it and logged no teardown.
+        steps = self._transcript.steps
+        if steps and steps[-1].report.when != "teardown":  # A plugin has run it and logged no teardown.
             item.ihook.pytest_runtest_logreport(report=make_report(item, "teardown", "passed"))
+        attempt = Attempt(steps, self._process)
+        record = self._ran(turn, attempt)
+        if has_outcome(turn.plan, attempt) and self._lifetime.trusts(record):
+            self._transcript.finish(self._result(turn, attempt, record, steps))
+        else:
+            self._history.write(e.Over())
         self._finish()
+
+    def _ran(self, turn: Turn, attempt: Attempt) -> Record:
+        record = self._judged(turn.plan, attempt)
+        self._lifetime.note(turn.plan, attempt, record)
+        self._keep_side_data()
+        return record
 
     @contextlib.contextmanager
     def _holding(self, turn: Turn, attempt: Attempt) -> Iterator[None]:
@@ -195,9 +222,6 @@ class Runner:
 
         with compat.item_hooks_through(self._session, lambda hooks: HoldingHooks(hooks, attempt.steps, keep)):
             yield
-        self._history.require_journal()
-        self._lifetime.note(turn.plan, attempt, self._judged(turn.plan, attempt))
-        self._keep_side_data()
 
     @contextlib.contextmanager
     def _held_run(self, turn: Turn) -> Iterator[None]:
@@ -206,25 +230,34 @@ class Runner:
         self._start(turn)
         with self._holding(turn, attempt):
             yield
-        self._report(turn, attempt, [*self._attempts_that_count(turn), attempt])
+        self._ran(turn, attempt)
+        self._history.write(e.Over())
+        self._lifetime.stages.between_tests()
+        if has_outcome(turn.plan, attempt):
+            self._report(turn, attempt, [*self._attempts_that_count(turn), attempt])
         self._finish()
 
     @contextlib.contextmanager
     def _unreported_run(self, turn: Turn, trial: bool) -> Iterator[None]:
         attempt = Attempt(process=self._process, unreported=True)
         self._transcript.begin(turn.test, turn.plan.item)
+        before = self._state.snapshot() if self._state else {}
         self._start(turn, unreported=True, trial=trial)
         with self._holding(turn, attempt):
             yield
-        result = self._result(turn, attempt, self._judged(turn.plan, attempt), attempt.steps)
-        self._history.write(e.Over(result))
+        record = self._ran(turn, attempt)
+        self.leaks = self._state.changes_since(before) if self._state else ()
+        result = self._result(turn, attempt, record, attempt.steps)._replace(leaks=self.leaks)
+        self._history.write(e.Over(result if self._context.handoff.order.rerun else None))
         self._finish()
 
     def _result(self, turn: Turn, attempt: Attempt, record: Record, steps: list[Step]) -> e.Result:
         divergence = next(filter(None, (step.attachment.divergence for step in attempt.steps)), None)
-        failures = 0 if record.verdict != "failed" else sum(step.is_own_failure for step in steps)
+        retried = attempt.steps[: len(attempt.steps) - len(final_steps(attempt.steps))]
+        explained = [*retried, *(steps if record.verdict == "failed" else ())]
+        failures = tuple((step.report.nodeid, str(step.report.when)) for step in explained if step.is_own_failure)
         key, apart = self._roster.keys[turn.test], attempt.unreported or turn.plan.route is Route.OWN_PROCESS
-        return e.Result(key, record, attempt.process, failures, attempt.death, divergence, apart)
+        return e.Result(turn.test, key, record, attempt.process, failures, attempt.death, divergence, apart)
 
     def _log_start(self, turn: Turn) -> None:
         item = turn.plan.item
@@ -249,13 +282,12 @@ class Runner:
         for effect in attempt.side_effects:
             apply_side_effect(item.config, effect)
         for step in (step for step in steps if not step.logged):
-            if step is steps[-1]:
-                self._transcript.end_with(lambda _: self._result(turn, attempt, record, steps))
             attach(step.report, step.attachment)
             item.ihook.pytest_runtest_logreport(report=step.report)
             if step.report.failed and (step.call or attempt.death or attempt.unreported):
                 call = step.call or _failed_call(step.report)
                 item.ihook.pytest_exception_interact(node=item, call=call, report=step.report)
+        self._transcript.finish(self._result(turn, attempt, record, steps))
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
 

@@ -13,6 +13,7 @@ from pytest_mps import compat
 from pytest_mps.emulation import loader
 from pytest_mps.manifest.entries import DEFAULT_NAME, Entry
 from pytest_mps.model.errors import InputError
+from pytest_mps.process.system import CAN_GUARD, require_guard
 from pytest_mps.session.options import OPTIONS, Option
 
 DEFAULT_TIMEOUT = 600.0
@@ -22,6 +23,7 @@ _LEAST_IMPORT_TIMEOUT = 20.0
 _LEAST_HOOK_TIMEOUT, _LEAST_FINISH_TIMEOUT = 5.0, 60.0
 _EXIT_TIMEOUTS = (5.0, 30.0)
 _NOT_IN_AN_AUDIT = ("update", "confirm", "diagnose", "compare", "default-device")
+_NEED_PROCESSES = ("audit", "emulate", "update", "confirm", "diagnose", "compare")
 _OPTIONS = {option.name: option for option in OPTIONS}
 
 
@@ -39,15 +41,17 @@ class Settings:
     start: str
     # None if the run does not say; 0 is no limit.
     timeout: float | None
-    import_timeout: float
-    # In bytes. None if the run does not say; 0 is no limit.
-    max_memory: int | None
+    asked_import_timeout: float | None
+    # In bytes; 0 is no limit.
+    max_memory: int
     retries: int
     manifest: Path
     manifest_named: bool
     strict: bool
     exact: bool
     run_known: bool
+    # pytest's --runxfail, under which entries excuse nothing.
+    runxfail: bool
     update: bool
     confirm: bool
     keep_envs: bool
@@ -61,12 +65,12 @@ class Settings:
     @classmethod
     def read(cls, config: pytest.Config, typed: argparse.Namespace) -> "Settings":
         values = _Values(config, typed)
-        debugger = next((flag for dest, flag in _DEBUGGERS if getattr(typed, dest, False)), "")
-        isolate = values.get("isolate") or "shared"
-        timeout = values.get("timeout")
-        import_timeout = values.get("import-timeout")
-        if import_timeout is None:
-            import_timeout = DEFAULT_TIMEOUT if timeout is None else timeout and max(timeout, _LEAST_IMPORT_TIMEOUT)
+        off_because = next((flag for dest, flag in _DEBUGGERS if getattr(typed, dest, False)), "")
+        if not CAN_GUARD:
+            off_because = "Windows"
+            values.leave_out(_NEED_PROCESSES)
+            for name in filter(values.switch, _NEED_PROCESSES):
+                require_guard(f"--mps-{name}")
         manifest, strict = values.path("manifest"), values.get("strict")
         audit = values.switch("audit")
         if audit and (
@@ -83,18 +87,19 @@ class Settings:
             default_device=values.switch("default-device"),
             fallback=values.get("fallback") or "",
             emulate=audit or values.switch("emulate") or loader.is_installed(),
-            isolate="off" if debugger else isolate,
-            off_because=debugger,
+            isolate="off" if off_because else values.get("isolate") or "shared",
+            off_because=off_because,
             start=values.get("start") or "auto",
-            timeout=timeout,
-            import_timeout=import_timeout,
-            max_memory=values.get("max-memory"),
+            timeout=values.get("timeout"),
+            asked_import_timeout=values.get("import-timeout"),
+            max_memory=values.get("max-memory") or 0,
             retries=values.get("retries") or 0,
             manifest=manifest or config.rootpath / DEFAULT_NAME,
             manifest_named=manifest is not None,
             strict=strict != "off",
             exact=strict == "exact",
             run_known=values.get("known") != "skip",
+            runxfail=bool(getattr(typed, "runxfail", False)),
             update=values.switch("update"),
             confirm=values.switch("confirm") or values.switch("update"),
             keep_envs=values.switch("keep-envs"),
@@ -121,6 +126,12 @@ class Settings:
         return self._limit(DEFAULT_TIMEOUT if self.timeout is None else self.timeout)
 
     @property
+    def import_timeout(self) -> float:
+        if self.asked_import_timeout is not None:
+            return self.asked_import_timeout
+        return DEFAULT_TIMEOUT if self.timeout is None else self.timeout and max(self.timeout, _LEAST_IMPORT_TIMEOUT)
+
+    @property
     def hook_timeout(self) -> float:
         return self._limit(self.import_timeout and max(self.import_timeout, _LEAST_HOOK_TIMEOUT))
 
@@ -132,10 +143,13 @@ class Settings:
     def exit_timeout(self) -> float:
         """For exit handlers and the threads that tests have left running."""
         least, most = _EXIT_TIMEOUTS
+        if self.asked_import_timeout is not None:
+            return self.hook_timeout
         return self.test_timeout and min(max(self.test_timeout, least), most)
 
     def leaves_unrun(self, entry: Entry) -> bool:
-        return entry.outcomes == ("skip",) or (entry.may_die and (self.isolate == "off" or not self.run_known))
+        xfailed_unrun = entry.may_die and (self.isolate == "off" or not self.run_known) and not self.runxfail
+        return entry.outcomes == ("skip",) or xfailed_unrun
 
     def outputs(self) -> list[tuple[Path, str]]:
         """The files that the run overwrites, each with what it is."""
@@ -164,7 +178,7 @@ class _Values:
 
     def leave_out(self, names: tuple[str, ...]) -> None:
         """Their ini keys are for other runs."""
-        self._left_out = names
+        self._left_out += names
 
     def get(self, name: str) -> Any:
         option = _OPTIONS[name]

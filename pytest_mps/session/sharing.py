@@ -29,9 +29,9 @@ class Given(NamedTuple):
 
 
 def split_option(args: list[str], flag: str) -> tuple[list[str], list[str]]:
-    """The values typed for `flag`, and the other arguments."""
+    """The values typed for `flag`, and the other arguments. An `@file` stands for those in it."""
     values, others = [], []
-    remaining = iter(map(str, args))
+    remaining = iter(compat.with_args_files(args))
     for arg in remaining:
         if arg == "--":
             others += [arg, *remaining]
@@ -59,7 +59,7 @@ def names_accelerator_early(config: pytest.Config, args: list[str]) -> bool:
 def forget_values_taken_for_paths(config: pytest.Config, args: list[str]) -> None:
     """pytest's first pass takes the `mps` of `--device mps` for a path, and would then ignore `testpaths`."""
     paths = config.known_args_namespace.file_or_dir
-    for flag, value in itertools.pairwise(args):
+    for flag, value in itertools.pairwise(compat.with_args_files(args)):
         if flag in FLAGS and value in paths and not compat.option_dest(compat.parser_of(config), flag):
             paths.remove(value)
 

@@ -1,7 +1,6 @@
 """Tells the guard what this process is about to do, and for how long it may, before it does it."""
 
 import contextlib
-import posix
 import sys
 from collections.abc import Generator, Sequence
 from importlib.machinery import PathFinder
@@ -12,6 +11,7 @@ import pytest
 
 from pytest_mps import compat
 from pytest_mps.process.status import Stage
+from pytest_mps.process.system import real_os
 from pytest_mps.session.handoff import Handoff
 from pytest_mps.session.limits import Limits
 from pytest_mps.session.settings import Settings
@@ -89,6 +89,9 @@ class RunningStages:
         self._settings = settings
         self._limits = Limits(settings.test_timeout)
         self._tearing_down: object = None
+        self._item: pytest.Item | None = None
+        # Values of such fixtures that the running test still refers to, each with the fixture's id.
+        self._unreleased: list[tuple[str, object]] = []
         self._log_is_empty = True
         # The id of the last such fixture to be torn down.
         self.last_fixture = ""
@@ -98,7 +101,7 @@ class RunningStages:
     def _keep_log(self, text: str) -> None:
         self._log_is_empty = False
         with contextlib.suppress(OSError):  # The journal's next write meets the same trouble.
-            posix.write(self._box.open("capture.log"), text.encode(errors="replace"))
+            real_os.write(self._box.open("capture.log"), text.encode(errors="replace"))
 
     def _enter(self, stage: Stage, seconds: float | None) -> None:
         if not self._log_is_empty:
@@ -117,7 +120,8 @@ class RunningStages:
         self._enter(Stage.BETWEEN_TESTS, 0 if waits else self._settings.finish_timeout)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self) -> None:
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._item = item
         if self._status.stage is not Stage.SETUP:  # A plugin is running the test again.
             self._enter(Stage.SETUP, None)
 
@@ -154,11 +158,27 @@ class RunningStages:
         # Its time is not the test's.
         self._status.enter(self._status.stage, self._limits.total, self.last_fixture)
 
+    @pytest.hookimpl(trylast=True)
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         if fixturedef is self._tearing_down:
             self._tearing_down = None
+            self._release_value(fixturedef)
             in_test = Stage.SETUP <= self._status.stage <= Stage.TEARDOWN
             self._status.enter(self._status.stage, self._limits.total if in_test else self._settings.finish_timeout)
+
+    def _release_value(self, fixturedef: Any) -> None:
+        """Drop a fixture's value just before pytest would, so that a crash in its destructor is that fixture's."""
+        if (value := compat.fixture_value(fixturedef)) is None:
+            return
+        if any(value is argument for argument in (getattr(self._item, "funcargs", None) or {}).values()):
+            self._unreleased.append((self.last_fixture, value))
+        compat.replace_fixture_value(fixturedef, None)
+
+    def release_fixture_values(self) -> None:
+        """Once a test is over, drop the values of the wider fixtures that were torn down after it."""
+        while self._unreleased:
+            self._status.enter(Stage.BETWEEN_TESTS, self._settings.test_timeout, self._unreleased[0][0])
+            del self._unreleased[0]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_enter_pdb(self) -> None:

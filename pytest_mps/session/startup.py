@@ -164,5 +164,5 @@ class Startup:
     def exit_code(self, code: int) -> int:
         stop = self._findings().stop
         code = stop.code if stop else code
-        self._handoff.status[Counter.EXIT_CODE] = code % 256
+        self._handoff.status[Counter.EXIT_CODE] = code % 256 + 1
         return code

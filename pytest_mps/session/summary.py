@@ -8,11 +8,12 @@ from typing import Any
 from pytest_mps.manifest.entries import DEATHS
 from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.manifest.verdict import objection
-from pytest_mps.model.findings import Findings
+from pytest_mps.model.findings import Fault, Findings
+from pytest_mps.model.paths import shown_path
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
 from pytest_mps.report.sites import RankedSite, SiteRanking, annotations
-from pytest_mps.report.wording import EMULATED, UNCHECKED, UNCOMPARED, count, listing, shown_path, what_happened
+from pytest_mps.report.wording import EMULATED, FAULTS, UNCHECKED, UNCOMPARED, count, listing, what_happened
 from pytest_mps.session.context import Context
 from pytest_mps.session.tally import Tally
 
@@ -30,6 +31,16 @@ def header(context: Context) -> str:
     return f"mps: device={devices}, isolate={context.settings.isolate}, {entries} in {_manifest_name(context)}"
 
 
+def warn_of_no_guard(context: Context) -> None:
+    """Say so at once, since a crash would leave no summary."""
+    settings, reporter = context.settings, context.config.pluginmanager.get_plugin("terminalreporter")
+    known = "" if settings.runxfail else ", and known crashes and timeouts are xfailed without running"
+    if reporter:
+        because = settings.off_because or "--mps-isolate=off"
+        reporter.write_line(f"mps: no guard because of {because}. A new crash ends the run{known}.", yellow=True)
+        reporter.flush()
+
+
 @dataclass(frozen=True)
 class Summary:
     """What is known when pytest ends. What reruns and an update find comes after it, from the guard."""
@@ -37,6 +48,7 @@ class Summary:
     context: Context
     tally: Tally
     findings: Findings
+    faults: list[Fault]
     # Every test under the paths that the run was given has run.
     complete: bool
 
@@ -71,7 +83,6 @@ class Summary:
         if settings.isolate == "off":
             because = f" because of {settings.off_because}" if settings.off_because else ""
             yield f"{where}; isolation is off{because}"
-            yield "A new crash ends the run, and known crashes and timeouts are xfailed without running."
         else:
             yield where + (f"; start method: {self.findings.start}" if self.findings.start else "")
         known = [f"{number:,} {outcome}" for outcome, number in sorted(tally.known.items())]
@@ -119,11 +130,13 @@ class Summary:
         if failures := len(tally.unexpected) - len(deaths):
             yield f"{count(failures, 'failure' if self.context.settings.audit else 'new failure')}."
         yield from listing("Entries that no longer hold", list(map(self._mismatch, tally.stale)))
-        faults = [
-            f"{nodeid}  {text.strip().splitlines()[0 if outcome in DEATHS else -1]}"
-            for nodeid, outcome, text in findings.faults
-        ]
-        yield from listing("Faults outside tests, which cannot be listed in the manifest", faults)
+        yield from listing(FAULTS, [f"{fault.nodeid}  {fault.headline}" for fault in self.faults])
+        if starved := sum(record.may_lack_memory for record in tally.unexpected):
+            limit = "Lower" if self.context.settings.max_memory else "Set"
+            yield (
+                f"{count(starved, 'test')} may have run out of memory. {limit} --mps-max-memory=SIZE "
+                "to replace the process between files once it holds more."
+            )
         yield from findings.stop.message.splitlines() if findings.stop else ()
 
     def _mismatch(self, record: Record) -> str:
@@ -135,7 +148,9 @@ class Summary:
         context, tally = self.context, self.tally
         if context.settings.audit:
             yield tally.sites.verdict()
-        elif (tally.unexpected or tally.stale) and not (context.settings.update or self.findings.stop):
+        elif (tally.unexpected or tally.stale) and not (
+            context.settings.update or context.settings.runxfail or self.findings.stop
+        ):
             yield from self._skip_for_float64()
             args = [str(arg) for arg in context.config.invocation_params.args]
             args.insert(args.index("--") if "--" in args else len(args), "--mps-update")

@@ -1,109 +1,102 @@
 """Journals what pytest's reporting is given, as it is given, and ends each test with its result."""
 
-import pickle
+import copy
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
 from pytest_mps import compat
 from pytest_mps.session import events as e
-from pytest_mps.session import shorthand
-from pytest_mps.session.attachment import NOTHING_ATTACHED, detach
-from pytest_mps.session.attempt import Step
+from pytest_mps.session.attachment import detach
+from pytest_mps.session.attempt import Step, final_steps
 from pytest_mps.session.history import History
-from pytest_mps.session.orders import XDIST_KEY
-
-# Is given a test's reports once they are complete. None means that its outcome cannot be trusted.
-Conclude = Callable[[list[Step]], e.Result | None]
+from pytest_mps.session.roster import Roster
 
 
 class Transcript:
     """Only listens: a test that runs in place is reported exactly as without us."""
 
-    def __init__(self, config: pytest.Config, history: History, on_result: Callable[[e.Result], None] | None) -> None:
-        """Without `on_result`, as in an xdist worker, a result travels on with its report."""
+    def __init__(
+        self, config: pytest.Config, history: History, roster: Roster, on_result: Callable[[e.Result], None]
+    ) -> None:
         self._config = config
         self._history = history
+        self._roster = roster
         self._on_result = on_result
         self._junit = compat.junit_writer(config)
         self._suite_properties = len(self._junit.global_properties) if self._junit else 0
-        self._test = 0
         self._item: pytest.Item | None = None
-        self._conclude: Conclude | None = None
-        self._open = self._judged = False
-        # The test is not listed, and all its reports so far are plain passes.
-        self._plain = False
+        # The test whose protocol is under way, and its reports so far.
+        self._test: int | None = None
         self.steps: list[Step] = []
+        # Reports of tests that a plugin runs outside their own protocol, as to run several at once.
+        self._unannounced: dict[int, list[Step]] = defaultdict(list)
 
-    @property
-    def awaits_result(self) -> bool:
-        return self._conclude is not None
-
-    def begin(self, test: int, item: pytest.Item, conclude: Conclude | None = None) -> None:
-        """With `conclude`, the test ends at its teardown. Without, it ends by `end_with`."""
-        self._test, self._item, self._conclude, self.steps = test, item, conclude, []
-        self._open, self._judged, self._plain = True, False, conclude is not None
-
-    def end_with(self, conclude: Conclude) -> None:
-        """The next report is the last of a test that has been judged."""
-        self._conclude, self._judged = conclude, True
+    def begin(self, test: int, item: pytest.Item) -> None:
+        self._test, self._item, self.steps = test, item, []
 
     def end(self) -> None:
-        self._open, self._conclude = False, None
+        self._test = None
+
+    def finish(self, result: e.Result) -> None:
+        """Record a test's final outcome."""
+        self._history.write(e.Finished(result))
+        self._history.finish(result)
+        self._on_result(result)
+
+    def unannounced_tests(self) -> Iterator[tuple[int, list[Step]]]:
+        """Journal and yield each test that has run outside its own protocol, up to its teardown."""
+        for test, steps in list(self._unannounced.items()):
+            if steps[-1].report.when == "teardown":
+                del self._unannounced[test]
+                self._history.write(e.LogStarted(test))
+                for step in steps:
+                    self._history.write(e.Logged(self.serialized(step.report), step.attachment))
+                yield test, steps
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logstart(self) -> None:
-        if self._open:
-            self.steps = []  # pytest-rerunfailures starts each try anew.
-            self._history.open_test = self._test
-            self._history.write(shorthand.log_started(self._test))
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if self._test is not None and self._other_test(nodeid) is None:
+            self._log_start(self._test)
+
+    def _log_start(self, test: int) -> None:
+        self._history.open_test = test
+        self._history.write(e.LogStarted(test))
+
+    def _other_test(self, nodeid: str) -> int | None:
+        """Return the number of the test with this id, unless it is the one under way."""
+        if self._test is not None and self._item is not None and nodeid == self._item.nodeid:
+            return None
+        return self._roster.number_of_id(nodeid, self._history.results)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         attachment = detach(report)
-        if not self._open:
-            return
-        if self._history.open_test is None:  # A plugin that runs tests itself need not log their start.
-            self.pytest_runtest_logstart()
-        self.steps.append(Step(report, attachment, logged=True))
-        result = None
-        if self._conclude and (self._judged or self._is_last(report)):
-            self._history.require_journal()
-            result = self._conclude(self.steps)
-            self.end()
-        self._plain = self._plain and attachment is NOTHING_ATTACHED and shorthand.is_plain_pass(report)
-        if report.when == "teardown" and self._junit:
-            self._write_junit_properties(report.nodeid)
-        self._history.write(
-            shorthand.passed(report, result) if self._plain else self._logged(report, attachment, result)
-        )
-        if result is not None:
-            self._history.finish(self._test, result)
-            if self._on_result:
-                self._on_result(result)
-            else:
-                vars(report)[XDIST_KEY] = pickle.dumps(result)
-
-    def _logged(self, report: pytest.TestReport, attachment: e.Attachment, result: e.Result | None) -> e.Logged:
-        data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        if not self._judged and len(self.steps) > 2 and self._fails_by_subtests(report):
-            data |= {"outcome": "failed", "longrepr": "contains failed subtests"}
-        return e.Logged(data, attachment._replace(result=result))
-
-    def _is_last(self, report: pytest.TestReport) -> bool:
-        return report.when == "teardown" and all(str(step.report.outcome) != "rerun" for step in self.steps)
+        # A copy, since a plugin that retries may change the report and log it again.
+        step = Step(copy.copy(report), attachment, logged=True)
+        if (other := self._other_test(report.nodeid)) is not None:
+            self._unannounced[other].append(step)
+        elif self._test is not None:
+            if self._history.open_test != self._test:  # A plugin that runs tests itself need not log their start.
+                self._log_start(self._test)
+            self.steps.append(step)
+            data = self.serialized(report)
+            if self._fails_by_subtests(report):
+                data |= {"outcome": "failed", "longrepr": "contains failed subtests"}
+            self._history.write(e.Logged(data, attachment))
 
     def _fails_by_subtests(self, report: pytest.TestReport) -> bool:
         """pytest fails such a test only as it prints it, from state that no other process has."""
         if report.when != "call" or not report.passed or compat.is_subtest(report):
             return False
         uses_fixture = "subtests" in getattr(self._item, "fixturenames", ())
-        return uses_fixture and any(step.report.failed for step in self.steps)
+        return uses_fixture and any(step.report.failed for step in final_steps(self.steps))
 
     def serialized(self, report: pytest.TestReport) -> dict[str, Any]:
-        """For a report that is held back."""
+        """Return a report as data. With a teardown report, also journal the test's JUnit properties."""
         if report.when == "teardown" and self._junit:
             self._write_junit_properties(report.nodeid)
         data: dict[str, Any] = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
@@ -114,7 +107,7 @@ class Transcript:
         for name, value in self._junit.global_properties[self._suite_properties :]:
             self._history.write(e.JunitProperty("", name, value))
         self._suite_properties = len(self._junit.global_properties)
-        if "record_xml_attribute" in getattr(self._item, "fixturenames", ()):
+        if self._test is not None and "record_xml_attribute" in getattr(self._item, "fixturenames", ()):
             for name, value in self._junit.node_reporter(nodeid).attrs.items():
                 self._history.write(e.JunitProperty(nodeid, name, value))
 

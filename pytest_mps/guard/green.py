@@ -1,0 +1,63 @@
+"""The one check that decides whether a run may exit 0. It reads only the ledger, and knows no plugin."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pytest
+
+from pytest_mps.guard.ledger import Ledger
+from pytest_mps.model.findings import Fault
+from pytest_mps.model.outcomes import Outcome
+from pytest_mps.session.events import Failed
+
+_NO_OUTCOME = "This test was selected, but nothing reported its outcome. A plugin or hook may have dropped it."
+
+
+def faults_of(ledger: Ledger, stopped: bool = False) -> list[Fault]:
+    """Return all that went wrong and that is not a test's outcome. `stopped` excuses the tests that did not run."""
+    missing = () if stopped or ledger.ended_early else _tests_without_one_outcome(ledger)
+    return [*ledger.faults.values(), *_unexplained_deaths(ledger), *_unexplained_reports(ledger), *missing]
+
+
+def is_green(ledger: Ledger, faults: list[Fault]) -> bool:
+    """Return whether pytest's exit code 0 may stand."""
+    wrong = [result.record.outcome for result in ledger.results if result.record.verdict == "failed"]
+    wrong_outcomes = {*wrong, *(fault.outcome for fault in faults)}
+    # pytest.exit chooses the code for what pytest has seen, but plain pytest would not have survived a crash.
+    return wrong_outcomes <= ({Outcome.FAIL} if ledger.ended_on_request else set())
+
+
+def exit_code(code: int, ledger: Ledger, faults: list[Fault]) -> int:
+    return code or (0 if is_green(ledger, faults) else pytest.ExitCode.TESTS_FAILED.value)
+
+
+def _tests_without_one_outcome(ledger: Ledger) -> Iterator[Fault]:
+    outcomes = Counter(result.test for result in ledger.results)
+    for test, wanted in ledger.wanted.items():
+        if outcomes[test] != wanted:
+            text = _NO_OUTCOME if outcomes[test] < wanted else f"This test got {outcomes[test]} outcomes."
+            yield Fault(ledger.nodeids[test], Outcome.FAIL.value, text)
+
+
+def _unexplained_deaths(ledger: Ledger) -> Iterator[Fault]:
+    """A test's crash or timeout is explained if its entry allows it, if it is its outcome, or if it was retried."""
+    explained = {result.test for result in ledger.results if result.death or result.record.retried}
+    for died in ledger.deaths:
+        if (running := died.during) and running.test not in explained and died.death.outcome not in running.listed:
+            where = "in a run of this test that did not give its outcome"
+            yield Fault(running.nodeid, died.death.outcome.value, died.death.describe(where))
+
+
+def _unexplained_reports(ledger: Ledger) -> Iterator[Fault]:
+    """A failed report is explained by its test's verdict or by a retry. A collection error, for one, is not."""
+    explained = {failure for result in ledger.results for failure in result.failures}
+    of_faults = {fault.nodeid for fault in ledger.faults.values()}
+    for report in ledger.failed_reports:
+        if (report.nodeid, report.when) not in explained and report.nodeid not in of_faults:
+            yield Fault(report.nodeid, Outcome.FAIL.value, report.text)
+
+
+def unreported(ledger: Ledger, faults: list[Fault]) -> list[Fault]:
+    """Return the faults that pytest has not shown, in the terminal or in JUnit XML."""
+    shown = {(report.nodeid, report.text) for report in ledger.failed_reports}
+    return [fault for fault in faults if (fault.nodeid, Failed.shorten(fault.text)) not in shown]

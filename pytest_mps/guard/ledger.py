@@ -1,0 +1,78 @@
+"""The guard's account of a run, read from the journal as it grows."""
+
+from collections import Counter
+
+from pytest_mps.guard.launcher import End
+from pytest_mps.model.environment import Environment
+from pytest_mps.model.findings import Fault
+from pytest_mps.process import disk
+from pytest_mps.process.blackbox import Blackbox
+from pytest_mps.process.journal import Journal
+from pytest_mps.session import events as e
+from pytest_mps.session.history import PHASES
+
+
+class Ledger:
+    """What the journal says about the selected tests, their results, and all that went wrong."""
+
+    def __init__(self) -> None:
+        # By test number: its id, and how many outcomes it must get.
+        self.nodeids: dict[int, str] = {}
+        self.wanted: Counter[int] = Counter()
+        self.results: list[e.Result] = []
+        self.deaths: list[e.Died] = []
+        self.faults: dict[tuple[str, str], Fault] = {}
+        self.failed_reports: dict[e.Failed, None] = {}
+        self.ended_early = self.ended_on_request = False
+        self.environments: list[Environment] = []
+        self.running: e.Running | None = None
+        self.last_started = ""
+
+    def add(self, event: object) -> None:
+        match event:
+            case e.Selected():
+                self.nodeids |= event.nodeids
+                self.wanted.update(event.nodeids.keys())
+            case e.Running():
+                self.running, self.last_started = event, event.nodeid
+            case e.Over():
+                self.running = None
+            case e.Finished():
+                self.running = None
+                self.results.append(event.result)
+            case e.Died():
+                self.running = None
+                self.deaths.append(event)
+                self.add(event.fault)
+            case Fault():
+                self.faults.setdefault(event.identity, event)
+            case e.Failed():
+                self.failed_reports[event] = None
+            case e.EndedEarly():
+                self.ended_early = True
+                self.ended_on_request |= event.on_request
+            case e.Environments():
+                self.environments = self.environments or event.environments
+
+
+class JournalLedger(Ledger):
+    """A ledger that follows the journal of a run, and writes the crashes into it."""
+
+    def __init__(self, box: Blackbox) -> None:
+        super().__init__()
+        self._journal = Journal(box)
+
+    def follow(self) -> None:
+        for event in self._journal.read():
+            self.add(event)
+
+    def catch_up_after_process(self) -> None:
+        self.follow()
+        self._journal.drop_unread()
+
+    def record_death(self, end: End) -> None:
+        """Journal a crash or timeout. It is the running test's, unless a scoped fixture was being torn down."""
+        during = self.running if end.stage in PHASES and not end.name else None
+        with disk.writing_temporary_files():
+            self._journal.write(e.Died(end.death, end.stage, end.name, end.seconds, during, self.last_started))
+        self.follow()
