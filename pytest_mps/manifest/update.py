@@ -228,7 +228,11 @@ def _concluded(
     above = Expectation(covering, covers_several=True)
     if entry and entry.automatic and entry.flaky and record.passes >= PASSES_TO_END and not varies:
         return None
-    if explains(Expectation(entry, exact=exact) if entry else above, record) and not (varies and record.confirmation):
+    # A flaky test may have had the listed outcome in this run by luck.
+    is_steady = not (varies and record.confirmation) and (
+        record.confirmation != "flaky" or bool(covering and not entry)
+    )
+    if is_steady and explains(Expectation(entry, exact=exact) if entry else above, record):
         return entry
     if record.confirmation not in ("confirmed", "flaky"):
         return entry

@@ -80,4 +80,4 @@ def _is_far_from_the_limit(text: str) -> bool:
         float(number) * 1024 ** "bKMG".index(unit[0])
         for number, unit in zip(match.groups()[::2], match.groups()[1::2], strict=True)
     )
-    return held + others + wanted < limit / 2
+    return bool(held + others + wanted < limit / 2)

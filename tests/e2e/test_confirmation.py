@@ -17,12 +17,12 @@ def updates_to(suite, entries, *args, **env):
     return result
 
 
-def test_failures_are_confirmed_together_in_reverse(suite, start):
+def test_failures_of_one_cause_are_confirmed_together_and_one_of_them_alone(suite, start):
     suite.tests("@pytest.mark.parametrize('n', range(30))\ndef test_it(n): faults.note(f'{n} {os.getpid()}'); assert 0")
     assert "Confirming 30 changes" in suite.run(start, "--mps-update").out
     numbers, processes = zip(*map(str.split, suite.notes), strict=True)
-    assert list(map(int, numbers)) == [*range(30), *reversed(range(30))]
-    assert (len(set(processes)), len(suite.entries)) == (2, 30)
+    assert list(map(int, numbers)) == [*range(30), *reversed(range(30)), 15]
+    assert (len(set(processes)), len(suite.entries)) == (3, 30)
 
 
 @pytest.mark.exhaustive

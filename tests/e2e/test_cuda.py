@@ -86,14 +86,27 @@ def test_an_index_that_trips_an_assert_lines_earlier_is_named(suite):
 
 
 def test_a_process_that_holds_too_much_on_the_device_is_replaced(suite):
-    suite.tests("""
-        import torch
-        @pytest.mark.parametrize("gigabytes", [0, 7, 0, 0])
-        def test_it(device, gigabytes):
-            faults.note(os.getpid())
-            torch.empty(gigabytes * 2**30, dtype=torch.uint8, device=device)
-    """)
+    suite.write("kept.py", "tensors = []")
+    for number, (gigabytes, keep) in enumerate([(0, False), (7, False), (7, True), (0, False)]):
+        test = f"""
+            import kept, torch
+            def test_{number}(device):
+                faults.note(os.getpid())
+                tensor = torch.empty({gigabytes} * 2**30, dtype=torch.uint8, device=device)
+                kept.tensors += [tensor] * {keep}
+        """
+        suite.tests(test, f"test_{number}.py")
     result = suite.run("--device=cuda", "--mps-max-memory=6GB")
     assert result.counts == {"passed": 4}
     first, second, third, fourth = suite.notes
-    assert first == second != third == fourth, result
+    assert first == second == third != fourth, result
+
+
+def test_without_a_limit_the_cache_is_freed_under_pressure(suite):
+    suite.tests("""
+        import torch
+        def test_large(device):
+            torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device=device)
+        def test_next(device): assert torch.cuda.memory_reserved() < 2**30
+    """)
+    assert suite.run("--device=cuda").counts == {"passed": 2}

@@ -133,9 +133,11 @@ def test_what_cannot_be_emulated_skips(suite):
         def test_to_sparse(device): torch.eye(2, device=device).to_sparse()
         def test_sparse(device): torch.eye(2).to_sparse().to(device)
         def test_wrapped():
-            with pytest.raises(ValueError):
-                try: torch.mps.compile_shader("")
-                except RuntimeError: pass
+            try: torch.mps.compile_shader("")
+            except RuntimeError as error: raise ValueError from error
+        def test_fails_after_a_caught_one(device):
+            with contextlib.suppress(RuntimeError): torch.mps.compile_shader("")
+            torch.ones(2, device=device).double()
         def test_in_a_subprocess():
             subprocess.run([sys.executable, "-c", "import torch; torch.mps.compile_shader('')"], check=True)
         def test_caught():
@@ -145,14 +147,18 @@ def test_what_cannot_be_emulated_skips(suite):
     suite.tests("import torch\ntorch.mps.compile_shader('')\ndef test_it(): pass", name="test_on_import.py")
     result = suite.run(*EMULATED, "-rs", "--mps-report=a.md")
     not_skipped = {name: outcome for name, outcome in result.outcomes.items() if outcome != "skip"}
-    assert not_skipped == {"test_caught": "pass", "test_real_failure": "fail"}, result
+    assert not_skipped == {
+        "test_caught": "pass",
+        "test_real_failure": "fail",
+        "test_fails_after_a_caught_one[mps]": "fail",
+    }, result
     assert "emulation lacks Metal shaders" in result.out
     reasons = Counter(record.get("unchecked", "")[:6] for record in result.records.values())
-    assert reasons == {"Metal ": 5, "sparse": 2, "": 1}
-    assert "5 tests for want of Metal shaders" in result.out
+    assert reasons == {"Metal ": 6, "sparse": 2, "": 1}
+    assert "6 tests for want of Metal shaders" in result.out
     suite.cli("report", "results.jsonl", "-o", "a.html")
     for name in ("a.md", "a.html"):
-        assert re.search("Not checked by emulation.*Metal shaders.*5 tests", (suite.folder / name).read_text(), re.S)
+        assert re.search("Not checked by emulation.*Metal shaders.*6 tests", (suite.folder / name).read_text(), re.S)
     assert "only a Mac can check" in (suite.folder / "a.html").read_text()
 
 

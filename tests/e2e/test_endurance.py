@@ -17,12 +17,19 @@ HOARD = """
         hoard(int(os.environ.get("FIXTURE_NEEDS", 1)))
         yield
         faults.note(f"down {os.getpid()}")
-    @pytest.mark.parametrize("n", range(6))
-    def test_it(n):
-        faults.note(f"{n} {os.getpid()}")
-        if n == 1: hoard(150)
+    @pytest.fixture
+    def grow(n):
+        if n == 0: hoard(150)
         if n == 3: hoard(150); kept.pop().close()
 """
+
+
+def three_files(suite, conftest):
+    """Tests 0 to 5, two in each file."""
+    suite.tests(conftest, "conftest.py")
+    for first in (0, 2, 4):
+        test = "def test_it(n, grow): faults.note(f'{n} {os.getpid()}')"
+        suite.tests(f"@pytest.mark.parametrize('n', [{first}, {first + 1}])\n{test}", f"test_{first}.py")
 
 
 def children(suite):
@@ -33,8 +40,8 @@ def children(suite):
     return [" ".join(words) for words in found.values()]
 
 
-def test_a_process_that_holds_too_much_is_replaced_between_tests(suite, start):
-    suite.tests(HOARD)
+def test_a_process_that_holds_too_much_is_replaced_between_files(suite, start):
+    three_files(suite, HOARD)
     result = suite.run(start, "--mps-max-memory=140 MiB")
     assert (result.code, result.counts) == (0, {"passed": 6}), result
     assert children(suite) == ["0 1 down", "2 3 4 5 down"]
@@ -43,28 +50,39 @@ def test_a_process_that_holds_too_much_is_replaced_between_tests(suite, start):
 
 @pytest.mark.parametrize("args", [["--mps-max-memory=0"], []], ids=["none", "default"])
 def test_a_process_under_the_limit_stays(suite, args):
-    suite.tests(HOARD)
+    three_files(suite, HOARD)
     suite.run(*args)
     assert children(suite) == ["0 1 2 3 4 5 down"]
 
 
 def test_memory_that_every_process_needs_causes_no_restart_loop(suite):
-    suite.tests(HOARD)
+    three_files(suite, HOARD)
     result = suite.run("-o", "mps_max_memory=.1g", FIXTURE_NEEDS="150")
-    assert children(suite) == ["0 down", "1 2 3 4 5 down"]
+    assert children(suite) == ["0 1 down", "2 3 4 5 down"]
     assert "kept until it grew further" in result.out
 
 
 def test_device_memory_counts(fake_mps):
+    three_files(fake_mps, "import torch\n@pytest.fixture\ndef grow(device): torch.mps.held += 2**30")
+    assert fake_mps.run("--device=mps", "--mps-max-memory=2.5GB").counts == {"passed": 6}
+    assert children(fake_mps) == ["0 1 2 3", "4 5"]
+
+
+def test_without_a_limit_the_cache_is_freed_under_pressure(fake_mps):
     fake_mps.tests("""
         import torch
-        @pytest.mark.parametrize("n", range(6))
+        @pytest.mark.parametrize("n", range(7))
         def test_it(n, device):
-            faults.note(f"{n} {os.getpid()}")
-            torch.mps.held += 2**30
+            faults.note(f"{torch.mps.cached // 2**30} {os.getpid()}")
+            torch.mps.cached += 2**30
     """)
-    assert fake_mps.run("--device=mps", "--mps-max-memory=2.5GB").counts == {"passed": 6}
-    assert children(fake_mps) == ["0 1 2", "3 4 5"]
+    assert fake_mps.run("--device=mps").counts == {"passed": 7}
+    assert children(fake_mps) == ["0 1 2 3 4 0 1"]
+
+
+def test_a_crash_that_looks_like_lack_of_memory_names_the_option(suite):
+    suite.tests("def test_it(): faults.kill()")
+    assert "1 test may have run out of memory. Set --mps-max-memory" in suite.run().out
 
 
 @pytest.mark.parametrize("size", ["3", "-1GB", "lots", "1e9GB", "3 GBs"])

@@ -266,10 +266,10 @@ def test_a_crash_at_the_exit_fails_the_run(suite, mode, where):
     assert [(line["type"], line["outcome"]) for line in result.lines[1:-1]] == [("test", "pass"), ("fault", "crash")]
 
 
-def test_a_thread_that_never_ends_does_not_hold_the_run(suite):
+def test_a_thread_that_never_ends_is_a_timeout_at_exit(suite):
     suite.tests("import threading\ndef test_it(): threading.Thread(target=faults.hang).start()")
     result = suite.run("--mps-timeout=1")
-    assert (result.code, result.counts) == (0, {"passed": 1}), result
+    assert (result.code, result.counts) == (1, {"passed": 1}), result
     assert "Join the threads that tests start" in result.out
 
 

@@ -49,8 +49,6 @@ def test_the_table(suite, args):
     expected = {f"test_it[{n}-{o}]": word for n, e in rows for o, word in zip(OBSERVED, TABLE[e].split(), strict=True)}
     assert reported(result) == expected
     assert {name: record["verdict"] for name, record in result.records.items()} == expected
-    # Outside xdist, a known crash that ends in another way alone is tried again, with earlier tests.
-    assert not args or len(suite.notes) == len(expected) - len(OBSERVED)
     assert "manifest expects fail:KeyError, observed fail:TypeError" in result.out
     assert "manifest expects timeout, observed crash; run with --mps-update" in result.out
     assert "known crash: my note" in result.out

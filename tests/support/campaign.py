@@ -14,23 +14,27 @@ from harness import MODES, ROOT, Suite
 
 CRASHES = (
     *("abort", "segfault", "kill", "terminate", "exit0", "exit3", "flood_and_abort", "invalid_utf8_and_abort"),
-    *("close_all", "steal_all", "fork_and_abort", "killed_mid_event"),
+    *("close_all", "steal_all", "fork_and_abort", "killed_mid_event", "destructor", "killed_as_it_ends"),
 )
-HANGS = ("hang", "hang_with_gil")
+HANGS = ("hang", "hang_with_gil", "wait_that_a_signal_ends", "wait_with_gil_that_a_signal_ends")
 HARMLESS = (
     *("flood", "invalid_utf8", "chdir", "chdir_and_remove", "leave_a_thread", "leave_a_process"),
     *("fork_a_sleeper", "fork_that_aborts", "fork_that_returns", "leave_a_daemon"),
 )
 # Without descriptor capture these harm later tests under plain pytest too.
 NEED_CAPTURE = ("close_standard", "steal_standard")
-# The test has its outcome by then.
-BETWEEN_TESTS = ("killed_between_tests",)
+# These strike as the test ends, whichever phase has armed them.
+IN_TEARDOWN = ("destructor", "killed_as_it_ends")
+# These show at the journal's next event, which may be in a later phase.
+AT_NEXT_EVENT = ("close_all", "steal_all", "killed_mid_event")
+# Each of these plugins runs a test that is marked `flaky` once more after a failure.
+RETRYING = ("flaky", "rerunfailures", "pytest-retry")
 FILE = """
 import pytest
 from mischief import cases, play
 
 @pytest.mark.parametrize("case", cases({name!r}))
-def test_it(case, strike): play(case, strike)
+def test_it(case, strike, model): play(case, strike)
 """
 
 
@@ -39,15 +43,20 @@ def draw_case(rng, name, fault):
     phase = rng.choice(["setup", "call", "teardown"])
     if fault == "close_standard" and phase == "call":
         ends = "fail"  # It prints.
+    if fault == "destructor":
+        ends = "pass"  # Or else a traceback keeps the value alive.
     outcome = "crash" if fault in CRASHES else "timeout" if fault in HANGS else ends
     listed = outcome not in ("pass", "skip") and rng.random() < 0.1
-    return {"id": name, "fault": fault, "phase": phase, "ends": ends, "outcome": outcome, "listed": listed} | {
-        "isolated": rng.random() < 0.02
-    }
+    if fault in IN_TEARDOWN:
+        phase = "teardown"
+    case = {"id": name, "fault": fault, "phase": phase, "ends": ends, "outcome": outcome, "listed": listed}
+    # Plugins differ in what they make of a skip in a retry, and of output that cannot be written.
+    retried = rng.random() < 0.15 and ends != "skip" and fault not in NEED_CAPTURE
+    return case | {"isolated": rng.random() < 0.02, "retried": retried}
 
 
 def draw_suite(rng, faults, capture):
-    kinds = [*CRASHES, *HANGS, *HARMLESS, *BETWEEN_TESTS, *(NEED_CAPTURE if capture == "fd" else ())]
+    kinds = [*CRASHES, *HANGS, *HARMLESS, *(NEED_CAPTURE if capture == "fd" else ())]
     drawn = (kinds * (faults // len(kinds)) + rng.sample(kinds, faults % len(kinds))) + [""] * faults
     rng.shuffle(drawn)
     files = {f"test_{number}.py": [] for number in range(rng.randint(1, 5))}
@@ -64,18 +73,18 @@ def miscounted(seen, wanted):
 def fight(suite, seed, mode, faults):
     """Runs one suite and checks all about it. Gives the number of tests."""
     rng = random.Random(seed)
-    capture = rng.choice(["fd", "fd", "sys", "no"])
+    capture, retrying = rng.choice(["fd", "fd", "sys", "no"]), rng.choice(RETRYING)
     files = draw_suite(rng, faults, capture)
     cases = {f"{name}::test_it[{case['id']}]": case for name, in_file in files.items() for case in in_file}
     shutil.copy(ROOT / "tests/support/plugins/mischief.py", suite.folder)
-    suite.write("pytest.ini", "[pytest]\nmarkers = timeout\naddopts = -p mischief\n")
+    suite.write("pytest.ini", f"[pytest]\nmarkers = timeout\naddopts = -p mischief -p {retrying}\n")
     suite.write("cases.json", json.dumps(files))
     for name in files:
         suite.write(name, FILE.format(name=name))
     suite.known("".join(f"{nodeid} {case['outcome']}\n" for nodeid, case in cases.items() if case["listed"]))
 
     result = suite.run(*MODES[mode], f"--capture={capture}", "--junitxml=junit.xml", "--tb=line", "--show-capture=no")
-    about = f"seed {seed}, {mode}, --capture={capture}"
+    about = f"seed {seed}, {mode}, --capture={capture}, {retrying}"
     assert result.code in (0, 1), f"{about}: exit {result.code}\n{result.out[-3000:]}"
     records = [line for line in result.lines if line["type"] in ("test", "fault")]
     not_once = miscounted([record["nodeid"] for record in records], cases)
@@ -86,8 +95,7 @@ def fight(suite, seed, mode, faults):
         case = cases[record["nodeid"]]
         verdict = "xfailed" if case["listed"] else {"pass": "passed", "skip": "skipped"}.get(case["outcome"], "failed")
         assert (record["outcome"], record["verdict"]) == (case["outcome"], verdict), f"{about}: {case}: {record}"
-        # Lost descriptors may show only when the test is over.
-        if case["outcome"] in ("crash", "timeout") and case["fault"] not in ("close_all", "steal_all"):
+        if case["outcome"] in ("crash", "timeout") and case["fault"] not in AT_NEXT_EVENT:
             assert record["phase"] == case["phase"], f"{about}: {case}: {record}"
     wrong = {record["nodeid"].partition("::")[2] for record in records if record["verdict"] == "failed"}
     in_junit = list(result.junit.iter("testcase"))

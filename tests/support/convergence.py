@@ -13,6 +13,8 @@ from pathlib import Path
 from harness import ROOT, Suite
 
 OUTCOMES = {"fails": "fail:KeyError", "crashes": "crash"}
+ADVICE = ("mps_retries", "dd this line", "It needs earlier tests")
+DEALINGS = ("load", "loadfile", "worksteal")
 FILE = "import pytest\nfrom ailments import play\n"
 FUNCTION = (
     '\n@pytest.mark.parametrize("steps", {steps!r}, ids={ids!r})\ndef test_{name}(steps, exclusive): play(steps)\n'
@@ -37,6 +39,11 @@ def draw_suite(rng):
         if pair := take(tests):
             pair[0] += [f"leak {number}", *rng.choice([[], [], ["fails"]])]
             pair[1].append(f"{rng.choice(['fails', 'crashes'])}_after {number}")
+            # Further polluters and victims of the same state, anywhere in the suite.
+            for more in filter(None, (take(tests) for _ in range(rng.choice([0, 0, 1, 2])))):
+                polluter, victim = rng.sample(more, 2)
+                polluter += [f"leak {number}", *rng.choice([[], ["fails"]])]
+                victim.append(f"fails_after {number}")
     for number in range(rng.choice([0, 1, 2])):
         if pair := take([steps for function in rng.choice(files) for steps in function]):
             pair[0].append(f"build {number}")
@@ -48,11 +55,13 @@ def draw_suite(rng):
     return files
 
 
-def converge(suite, seed, start):
-    """Checks one suite. Gives whether its update exited 0."""
+def converge(suite, seed, start, xdist=()):
+    """Check one suite, and return whether its update exited 0. `xdist` has further arguments for that update."""
     files, faults, harmful = draw_suite(random.Random(seed)), {}, set()
     shutil.copy(ROOT / "tests/support/plugins/ailments.py", suite.folder)
     suite.write("conftest.py", "from ailments import exclusive")
+    # Another run may deal the tests otherwise, and part them from those that they need or bring them together.
+    is_repeatable = not xdist
     for number, functions in enumerate(files):
         text = FILE
         for name, tests in enumerate(functions):
@@ -69,15 +78,15 @@ def converge(suite, seed, start):
             test for test, word in pairs if word == "isolate"
         }
 
-    update = suite.run(start, "--mps-update")
-    about = f"seed {seed}: {json.dumps(files)}\n{update.out.partition('= mps =')[2]}"
+    update = suite.run(start, "--mps-update", *xdist)
+    about = f"seed {seed} {xdist}: {json.dumps(files)}\n{update.out.partition('= mps =')[2]}"
     outcomes, isolated = listed()
     assert update.code in (0, 1), about
     assert outcomes.items() <= faults.items(), f"a wrong entry; {about}"
     assert {test.partition("::")[0] for test in isolated} <= {test.partition("::")[0] for test in harmful}, about
     if update.code:
-        assert "mps_retries" in update.out or "Add this line" in update.out, about
-    else:
+        assert any(advice in update.out for advice in ADVICE), about
+    elif is_repeatable:
         assert outcomes == faults, about
         for _ in range(3):
             assert (again := suite.run(start)).code == 0, f"{about}\n{again.out}"
@@ -97,9 +106,9 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             suite = Suite(Path(folder))
             try:
-                return (
-                    "green" if converge(suite, seed, f"--mps-start={'fork' if seed % 10 else 'spawn'}") else "advised"
-                )
+                xdist = ("-p", "xdist", "-n2", f"--dist={DEALINGS[seed // 3 % 3]}") if seed % 3 == 0 else ()
+                is_green = converge(suite, seed, f"--mps-start={'fork' if seed % 10 else 'spawn'}", xdist)
+                return "green" if is_green else "advised"
             except Exception as error:
                 print(f"FAILED with --seed={seed}: {error}"[:6000], flush=True)
                 return "wrong"

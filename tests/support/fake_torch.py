@@ -65,10 +65,16 @@ def set_warn_always(enabled):
 
 class _Mps:
     queued_error = None
-    held = 0
+    held = cached = 0
 
     def driver_allocated_memory(self):
-        return self.held
+        return self.held + self.cached
+
+    def recommended_max_memory(self):
+        return 10 * 2**30
+
+    def empty_cache(self):
+        self.cached = 0
 
     def synchronize(self):
         error, self.queued_error = self.queued_error, None

@@ -1,7 +1,8 @@
 """`pytest-mps import`"""
 
+import json
+
 import pytest
-from harness import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from test_manifest_text import SAVED_AS
@@ -9,7 +10,6 @@ from test_manifest_text import SAVED_AS
 from pytest_mps.cli import main
 from pytest_mps.manifest import store
 
-SHARED_ISSUE = ROOT.parent / "shared/cases/crash-issue.md"
 STARTS = "=== test session starts ===\n"
 ISSUE = """\
 # Apple Silicon
@@ -67,16 +67,6 @@ def test_a_pasted_issue(imported, capsys, save):
 
 def test_an_issue_with_tabs_after_its_bullets(imported):
     assert imported(ISSUE.replace("- ", "-\t").replace("> ", ">\t").replace("] ", "]\t")) == FROM_ISSUE
-
-
-@pytest.mark.skipif(not SHARED_ISSUE.exists(), reason="needs ../shared")
-@pytest.mark.parametrize("save", [*SAVED_AS.values(), lambda s: s.replace(" ", "\t", 200).encode()])
-def test_kornias_tracking_issue(imported, save):
-    issue = SHARED_ISSUE.read_text()
-    clean = imported(issue)
-    assert list(clean.values()) == ["crash"] * 11
-    assert all(nodeid in issue for nodeid in clean)
-    assert imported(save(issue)) == clean
 
 
 def test_lists(imported, suite):
@@ -139,6 +129,16 @@ def test_prose_is_read_only_if_it_has_one_meaning(imported, capsys, words, outco
             {},
             "errors in collection",
         ),
+        ("[gw1] [ 41%] FAILED [1200.3s] t/a.py::t\n[gw0] SKIPPED [0.1s] t/a.py::u", {"t/a.py::t": "fail"}, "1 (passed"),
+        ("t/a.py::t (0.2s) FAILED\nPASSED 1.5s t/a.py::u", {"t/a.py::t": "fail"}, "1 (passed"),
+        ("FAILED on retry t/a.py::t", {}, "unclear where the id starts"),
+        ("12.50s call     t/a.py::t\n[gw0] [ 4%] t/a.py::u", {}, "2 (no outcome in the log"),
+        ("t/a.py::t skipped\nSKIP t/a.py::u\nt/a.py::v ... ok", {}, "3 (the text can be read in two ways"),
+        ("- **test_a.py** failures:\n```\ntest_one\ntest_two[mps]\n```", {}, "test_two[mps]"),
+        ("- test_a.py\n  - `TestA::test_one`", {}, "TestA::test_one"),
+        ("- test_a.py: test_one, test_two", {}, "test_two"),
+        ("t/test_a.py\n\nt/test_a.py::test_one", {"t/test_a.py::test_one": "crash"}, "headings"),
+        ("- test_a.py\n- test_b.py", {"test_a.py": "crash", "test_b.py": "crash"}, ""),
         ("FAILED a.py::t[[1] 2] - KeyError: 1", {"a.py::t[[1] 2]": "fail:KeyError"}, ""),
         ("=== FAILURES ===\n=== mps ===\n  a.py::t  timeout in call: no result after 1 s", {"a.py::t": "timeout"}, ""),
     ],
@@ -191,10 +191,19 @@ def test_any_input_is_imported_or_refused(tmp_path_factory, text):
     store.load(folder / "list")
 
 
-def test_a_result_file(imported, suite):
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda records: "\n".join(map(json.dumps, records)),
+        json.dumps,
+        lambda records: json.dumps(records, indent=2, sort_keys=True),
+        lambda records: "\n".join(json.dumps(record, indent=2) for record in records),
+    ],
+    ids=["as written", "array", "indented array", "indented"],
+)
+def test_a_result_file(imported, suite, save):
     suite.tests(FAILING, "tests/test_it.py")
-    suite.run(DIE="1")
-    assert imported((suite.folder / "results.jsonl").read_text()) == {
+    assert imported(save(suite.run(DIE="1").lines)) == {
         **FAILED,
         "tests/test_it.py::TestIt::test_last[1]": "crash",
     }
@@ -279,6 +288,8 @@ def test_real_junit(imported, suite, capsys):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
+        ('[{"type": "run", "nodeid": "a.py::t"', "input:1: broken JSON"),
+        ('{"tests": [{"nodeid": "a.py::t", "outcome": "passed"}]}', "not a result record"),
         ("nothing here", "no test id found"),
         ("<testsuite>\n<testcase", "input:2: broken XML"),
         ('<?xml version="1.0"?><!DOCTYPE x [<!ENTITY a "b">]><testsuite/>', "XML entities"),

@@ -10,7 +10,7 @@ from pytest_mps.process.blackbox import Blackbox
 from pytest_mps.process.journal import Journal
 
 EVENTS = st.recursive(st.integers() | st.text() | st.binary(), lambda inner: st.lists(inner, max_size=3), max_leaves=4)
-# An event, bytes to pad it with, and whether its writer is killed before the event counts.
+# An event, bytes to pad it with, and whether its writer is killed halfway.
 WRITES = st.lists(st.tuples(EVENTS, st.sampled_from([0, 0, 30_000, 70_000]), st.booleans()), max_size=8)
 
 
@@ -24,15 +24,16 @@ def box():
 @given(WRITES)
 def test_whole_events_survive_torn_ones_and_changes_of_writer(box, writes):
     writers, follower, followed, whole = [Journal(box), Journal(box)], Journal(box), [], []
-    follower.clear()
+    follower.drop_unread()
     for number, (event, padding, killed) in enumerate(writes):
-        writer = Journal(box) if killed else writers[number // 3 % 2]
+        before = box.size("journal")
+        writers[number // 3 % 2].write((event, bytes(padding)))
         if killed:
-            writer._move_end = lambda end: None
+            os.ftruncate(box.open("journal"), (before + box.size("journal")) // 2)
         else:
             whole.append((event, bytes(padding)))
-        writer.write((event, bytes(padding)))
         followed += follower.read()
+        follower.drop_unread()
     assert list(Journal(box).read()) == followed == whole
 
 
@@ -44,7 +45,7 @@ def test_a_tests_own_objects_are_written_as_text(box):
         def __str__(self):
             return "a tensor"
 
-    Journal(box).clear()
+    Journal(box).drop_unread()
     Journal(box).write({"user_properties": [("value", Hostile())]})
     Journal(box).write((2, [("Captured stdout", Hostile())]))
     as_text = [{"user_properties": [("value", "a tensor")]}, (2, [("Captured stdout", "a tensor")])]

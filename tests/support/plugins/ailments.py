@@ -13,7 +13,7 @@ leaked, built, worn, fuse = set(), set(), [], []
 
 @pytest.fixture(scope="session")
 def exclusive():
-    with open(faults.HERE / "suite.lock", "w") as file:
+    with open(faults.HERE / f"suite{os.environ.get('PYTEST_XDIST_WORKER', '')}.lock", "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
 

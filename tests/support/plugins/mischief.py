@@ -1,6 +1,7 @@
 """Everything that the fault campaign's tests do to their process. It is also the campaign suites' plugin."""
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections import Counter
 
 import faults
 import pytest
@@ -16,12 +18,14 @@ from faults import abort, exit0, hang, hang_with_gil, kill, segfault  # noqa: F4
 from pytest_mps.process import journal
 
 CASES = json.loads((faults.HERE / "cases.json").read_text())
+_tries = Counter()
 
 
 def cases(file):
     def marks(case):
-        hangs = [pytest.mark.timeout(0.3)] if "hang" in case["fault"] else []
-        return hangs + ([pytest.mark.mps_isolate] if case["isolated"] else [])
+        hangs = [pytest.mark.timeout(0.3)] if case["outcome"] == "timeout" else []
+        retries = [pytest.mark.flaky] if case["retried"] else []
+        return hangs + retries + ([pytest.mark.mps_isolate] if case["isolated"] else [])
 
     return [pytest.param(case, id=case["id"], marks=marks(case)) for case in CASES[file]]
 
@@ -32,18 +36,37 @@ def module_scoped():
 
 
 @pytest.fixture
+def model(case):
+    value = Model()
+    value.doomed = case["fault"] == "destructor" and not is_to_be_retried(case)
+    return value
+
+
+def is_to_be_retried(case):
+    """The first try of such a test only fails. The fault strikes in the second."""
+    return case["retried"] and _tries[case["id"]] < 2
+
+
+@pytest.fixture(autouse=True)
+def count_tries(case):
+    _tries[case["id"]] += 1
+    if _tries[case["id"]] == 1:
+        faults.note(case["id"])
+
+
+@pytest.fixture
 def strike(case, module_scoped):
     def in_phase(phase):
-        if case["fault"] and case["phase"] == phase:
+        if case["fault"] not in ("", "destructor") and case["phase"] == phase and not is_to_be_retried(case):
             globals()[case["fault"]]()
 
-    faults.note(case["id"])
     in_phase("setup")
     yield in_phase
     in_phase("teardown")
 
 
 def play(case, strike):
+    assert not is_to_be_retried(case)
     strike("call")
     print("said by", case["id"])
     if case["ends"] == "skip":
@@ -148,18 +171,44 @@ def fork_that_returns():
 
 
 def killed_mid_event():
-    """Once the next event is in the journal's file, and before it counts."""
-    journal.Journal._move_end = lambda *_: kill()
+    """With half of the next event in the journal."""
+
+    def write_half(descriptor, data):
+        os.write(descriptor, data[: len(data) // 2])
+        kill()
+
+    journal.write_all = write_half
+
+
+def wait_that_a_signal_ends():
+    ctypes.CDLL(None).sleep(1000)
+
+
+def wait_with_gil_that_a_signal_ends():
+    ctypes.PyDLL(None).sleep(1000)
+
+
+class Model:
+    """A fixture's value, with a native destructor that can abort."""
+
+    doomed = False
+
+    def __del__(self):
+        if self.doomed:
+            abort()
 
 
 _doomed = []
 
 
-def killed_between_tests():
+def killed_as_it_ends():
     """By the hook below."""
     _doomed.append(os.getpid())
 
 
-def pytest_runtest_logfinish():
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    result = yield
     if _doomed:
         kill()
+    return result
