@@ -24,17 +24,18 @@ _LINES = {
 def recording(folder: Path, rounds: int) -> Iterator[str]:
     """500 new failures among 2,000 torch tests, by spawn"""
     manifest, args = suites.write(folder, 2000) / "mps-known-failures.txt", ["-p", "mps", "--mps-start=spawn"]
-    times: dict[str, list[float]] = {"a run": [], "an update": []}
-    for _ in range(rounds):
-        for name, more in (("a run", []), ("an update", ["--mps-update"])):
-            manifest.unlink(missing_ok=True)
-            seconds, output = run_pytest(folder, [*args, *more], {"FAIL": "1"})
-            assert outcomes_in(output).counts == {"passed": 1500, "failed": 500}, output[-2000:]
-            times[name].append(seconds)
-        assert manifest.read_text().count("fail:") == 500
-    for name, seconds in times.items():
-        ratio = statistics.median(seconds) / statistics.median(times["a run"])
-        yield f"{name}: {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f}), {ratio:.2f}x"
+    for where, causes in (("library", "3 causes"), ("tests", "20 causes")):
+        times: dict[str, list[float]] = {"a run": [], "an update": []}
+        for _ in range(rounds):
+            for name, more in (("a run", []), ("an update", ["--mps-update"])):
+                manifest.unlink(missing_ok=True)
+                seconds, output = run_pytest(folder, [*args, *more], {"FAIL": where})
+                assert outcomes_in(output).counts == {"passed": 1500, "failed": 500}, output[-2000:]
+                times[name].append(seconds)
+            assert manifest.read_text().count("fail:") == 500
+        for name, seconds in times.items():
+            middle, ratio = statistics.median(seconds), statistics.median(seconds) / statistics.median(times["a run"])
+            yield f"{causes}, {name}: {middle:.2f} s ({min(seconds):.2f} to {max(seconds):.2f}), {ratio:.2f}x"
 
 
 def importing(folder: Path, rounds: int) -> Iterator[str]:

@@ -38,12 +38,13 @@ class Deaths:
         run, evidence = self._run, self._evidence
         deaths = [test for test in evidence.open_tests() if dies(run.records[test])]
         apart = len(run.apart)
-        new = [test for test in deaths if test not in self._strays]
+        alone = {test: run.lab.run([test]).get(test) for test in deaths if test not in self._strays}
         # These crash without an earlier test. Listing the crash that parts them from it may cure them.
-        deprived = set(deprived_tests(run, [test for test in new if test not in run.apart]))
-        for test in new:
+        in_doubt = [test for test, again in alone.items() if test not in run.apart and not run.is_fine(again)]
+        deprived = set(deprived_tests(run, in_doubt))
+        for test, again in alone.items():
             if test not in deprived:
-                self._examine(test)
+                self._examine(test, again)
         strays = [test for test in deaths if test in self._strays]
         if strays and len(run.apart) == apart and not self._given_up:
             self._try_alone(strays[0])
@@ -61,9 +62,8 @@ class Deaths:
             return self._stop(strays[0])
         return bool(self._strays) and not self._gone and self._wait_for_strays()
 
-    def _examine(self, test: int) -> None:
+    def _examine(self, test: int, alone: Record | None) -> None:
         run, record = self._run, self._run.records[test]
-        alone = run.lab.run([test]).get(test)
         if alone is None:
             self._evidence.settled[test] = record
         elif same(alone, record):

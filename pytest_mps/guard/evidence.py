@@ -116,10 +116,11 @@ class Evidence:
                 in_doubt.append(test)
         if in_doubt:
             start = together[: together.index(in_doubt[-1]) + 1]
-            with_them = dict(run.lab.search(start))
-            changed = [test for test in in_doubt if not same(with_them.get(test), run.records[test])]
+            # After a crash, the culprits' process is gone.
+            with_them = {t: record for t, record in run.lab.search(start, until_death=True) if not dies(record)}
+            changed = [test for test in in_doubt if test in with_them and not same(with_them[test], run.records[test])]
             without = dict(run.lab.search([test for test in start if test not in culprits])) if changed else {}
-            if any(test in without and not same(with_them.get(test), without[test]) for test in changed):
+            if any(not (run.is_fine(without.get(t)) or same(without.get(t), with_them[t])) for t in changed):
                 return True
         crashing = (test for test in run.apart - culprits if dies(run.records[test]))
         return not all(self._still_dies(test, run.in_file_of(test, together), culprits) for test in crashing)

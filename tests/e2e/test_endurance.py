@@ -70,11 +70,12 @@ def test_device_memory_counts(fake_mps):
 
 def test_without_a_limit_the_cache_is_freed_under_pressure(fake_mps):
     fake_mps.tests("""
-        import torch
+        import psutil, torch
+        STEP = psutil.virtual_memory().total // 11
         @pytest.mark.parametrize("n", range(7))
         def test_it(n, device):
-            faults.note(f"{torch.mps.cached // 2**30} {os.getpid()}")
-            torch.mps.cached += 2**30
+            faults.note(f"{torch.mps.cached // STEP} {os.getpid()}")
+            torch.mps.cached += STEP
     """)
     assert fake_mps.run("--device=mps").counts == {"passed": 7}
     assert children(fake_mps) == ["0 1 2 3 4 0 1"]

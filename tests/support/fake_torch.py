@@ -70,9 +70,6 @@ class _Mps:
     def driver_allocated_memory(self):
         return self.held + self.cached
 
-    def recommended_max_memory(self):
-        return 10 * 2**30
-
     def empty_cache(self):
         self.cached = 0
 

@@ -11,7 +11,7 @@ import pytest
 for name in ("fcntl", "resource", "termios"):
     sys.modules[name] = None
 LACKING = {
-    os: "fork posix_spawn pread killpg setpgid getpgrp register_at_fork sysconf WIFEXITED WIFSIGNALED WNOHANG O_NONBLOCK",
+    os: "fork posix_spawn pread killpg setpgid getpgrp register_at_fork sysconf WIFEXITED WNOHANG O_NONBLOCK",
     signal: "SIGKILL SIGTSTP SIGCHLD SIGVTALRM SIGTRAP SIGCONT SIGTTIN SIGTTOU pthread_sigmask",
     socket: "AF_UNIX send_fds recv_fds",
 }

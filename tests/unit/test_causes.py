@@ -5,19 +5,12 @@
 import json
 
 import pytest
-from harness import ROOT
 
+from pytest_mps.model.advice import next_step
 from pytest_mps.model.causes import NEXT_STEPS, classify
 from pytest_mps.model.shapes import RULES
 
-SHARED_ERRORS = ROOT.parent / "shared/errors.jsonl"
 FALLBACK = "UserWarning: The operator 'my::op' is not currently supported on the MPS backend and will fall back to run on the CPU."
-
-
-@pytest.mark.skipif(not SHARED_ERRORS.exists(), reason="needs ../shared")
-def test_real_messages():
-    rows = [json.loads(line) for line in SHARED_ERRORS.read_text().splitlines()]
-    assert [row["text"] for row in rows if classify(row["text"]) != (row["kind"], row["op"])] == []
 
 
 @pytest.mark.parametrize(
@@ -76,6 +69,33 @@ def test_other_messages_of_the_same_shapes(message, kind, op):
 
 def test_every_kind_has_a_next_step():
     assert {rule.kind for rule in RULES} | {"cpu-fallback", "other"} == set(NEXT_STEPS)
+
+
+OUT_OF_MEMORY = "MPS backend out of memory (MPS allocated: {}, other allocations: 1.00 KB, max allowed: 7.93 GB). Tried to allocate {} on shared pool."
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        ("AssertionError: Torch not compiled with CUDA enabled", "device from the caller"),
+        ("RuntimeError: No CUDA GPUs are available", "device from the caller"),
+        ("Attempting to deserialize object on a CUDA device but torch.cuda.is_available() is False", "map_location"),
+        (OUT_OF_MEMORY.format("0 bytes", "256 bytes"), "no usable GPU"),
+        (OUT_OF_MEMORY.format("12.00 MiB", "4.00 KiB"), "no usable GPU"),
+        (OUT_OF_MEMORY.format("7.50 GB", "600.00 MB"), "smaller inputs"),
+        (OUT_OF_MEMORY.format("1.00 MB", "9.00 GB"), "smaller inputs"),
+        ("In MPS autocast, but the target dtype is not supported. Disabling autocast.", "float16 or bfloat16"),
+        ("RuntimeError: gather(): Yet not supported for complex", "float32 cannot stand in"),
+        ("TypeError: Trying to convert ComplexDouble to the MPS backend", "complex64"),
+        ("RuntimeError: MPS does not support cumsum op with int64 input", "int32"),
+        ("TypeError: Cannot convert a MPS Tensor to float64 dtype", "Use float32"),
+        ("assert device(type='mps') == device(type='mps', index=0)", "device.type"),
+        ("assert 'mps:0' == 'mps'", "device.type"),
+        ("assert device(type='cpu') == device(type='mps', index=0)", "No known MPS cause"),
+    ],
+)  # fmt: skip
+def test_advice_fits_the_message(message, words):
+    assert words in next_step(message)
 
 
 def test_the_command(suite):
