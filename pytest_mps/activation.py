@@ -2,25 +2,26 @@
 
 import contextlib
 import os
-import pickle
 import sys
 from enum import Enum, auto
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_mps import compat
-from pytest_mps.devices.fallback import FALLBACK_VARIABLE, fallback_in_effect
+from pytest_mps import integrations
+from pytest_mps.compat.pytest import stop_capturing, terminal_writer
+from pytest_mps.config import stale_results
+from pytest_mps.config.settings import read_settings
+from pytest_mps.devices.variables import FALLBACK_VARIABLE, fallback_in_effect
+from pytest_mps.integrations.xdist import worker_globals
 from pytest_mps.model.errors import InputError
-from pytest_mps.session import stale_results
-from pytest_mps.session.handoff import Handoff
-from pytest_mps.session.invocation import Invocation
-from pytest_mps.session.orders import XDIST_KEY
-from pytest_mps.session.settings import Settings
+from pytest_mps.protocol.invocation import Invocation
+from pytest_mps.session.guard_link import GuardLink
 
 if TYPE_CHECKING:
-    from pytest_mps.guard.conclusion import Conclusion
-    from pytest_mps.session.startup import Startup
+    from pytest_mps.guard.finish import Finisher
+    from pytest_mps.session.setup import ProcessSetup
 
 _DEBUGGERS = ("pydevd", "debugpy")
 
@@ -38,21 +39,21 @@ class Role(Enum):
 class Activation:
     """Is made before conftests load, unless only a suite's own option shows that the run is active."""
 
-    def __init__(self, config: pytest.Config, invocation: Invocation, handoff: Handoff | None, typed: Any) -> None:
+    def __init__(self, config: pytest.Config, invocation: Invocation, link: GuardLink | None, typed: Any) -> None:
         self._config = config
-        self._worker = None if handoff else compat.worker_globals()
-        if handoff and handoff.order.rerun:
+        self._worker = None if link else worker_globals()
+        if link and link.launch.rerun:
             vars(typed).update(mps_isolate="shared", usepdb=False, trace=False)
-        if not (handoff or self._worker or getattr(typed, "collectonly", False)):
+        if not (link or self._worker or getattr(typed, "collectonly", False)):
             stale_results.discard(config, typed)
-        self._asked = self._settings = Settings.read(config, typed)
-        self._terminal = compat.terminal_writer(config)
+        self._asked = self._settings = read_settings(config, typed)
+        self._terminal = terminal_writer(config)
         self._cleanup = contextlib.ExitStack()
-        self._conclusion: Conclusion | None = None
-        self.startup: Startup | None = None
-        if handoff:
-            self.role, self._invocation = Role.GUARDED, handoff.invocation
-            self._start(handoff)
+        self._finisher: Finisher | None = None
+        self.setup: ProcessSetup | None = None
+        if link:
+            self.role, self._invocation = Role.GUARDED, link.invocation
+            self._start(link)
         else:
             self._invocation = invocation
             self.role = self._choose_role()
@@ -87,46 +88,71 @@ class Activation:
         return too_late
 
     def start_unguarded(self) -> None:
-        from pytest_mps.guard.conclusion import Conclusion
-        from pytest_mps.guard.entry import run_folder
+        from pytest_mps.guard.finish import Finisher
+        from pytest_mps.guard.main import run_folder
 
-        self._handoff = Handoff(self._cleanup.enter_context(run_folder()), self._invocation)
-        self._conclusion = Conclusion(self._handoff.box, self._invocation.folder, self._terminal)
-        self._handoff.on_result = self._conclusion.follow
-        self._start(self._handoff)
+        self._link = GuardLink(self._cleanup.enter_context(run_folder()), self._invocation)
+        self._finisher = Finisher(self._link.run_dir, self._invocation.folder, self._terminal)
+        self._config.pluginmanager.register(_FollowJournal(self._finisher))
+        self._start(self._link)
 
-    def _start(self, handoff: Handoff) -> None:
-        from pytest_mps.session.startup import Startup
+    def _start(self, link: GuardLink) -> None:
+        from pytest_mps.devices.machine import Machine
+        from pytest_mps.session import hookspecs
+        from pytest_mps.session.setup import ProcessSetup
 
-        self.startup = Startup(self._config, handoff, self._settings)
+        config, machine = self._config, Machine()
+        config.pluginmanager.add_hookspecs(hookspecs)
+        for name in ("diagnosis.plugin", *(f"integrations.{module}" for module in integrations.MODULES)):
+            config.pluginmanager.register(import_module(f"pytest_mps.{name}"))
+        self.setup = ProcessSetup(config, link, self._settings, machine)
+        if self._settings.emulate:
+            from pytest_mps.emulation import plugin as emulation
+
+            emulation.register(config, machine)
+        if self._settings.audit:
+            from pytest_mps.audit.plugin import Audit
+
+            config.pluginmanager.register(Audit(config), "mps-audit")
 
     def guard(self) -> int:
-        from pytest_mps.guard import entry
+        """Guard the run, or the xdist worker that this process was to be, and return the exit code."""
+        from pytest_mps.guard.main import guard_run
+        from pytest_mps.integrations import coverage, vscode
 
-        config, invocation = self._config, self._invocation
-        compat.stop_capturing(config)
+        stop_capturing(self._config)
         if self._worker:
-            briefing = self._worker["workerinput"].get(XDIST_KEY)
-            seed = pickle.loads(briefing).hash_seed if briefing else invocation.hash_seed
-            return entry.guard_worker(invocation._replace(hash_seed=seed), self._settings, self._worker)
-        # coverage follows subprocesses by itself if it is set to, and so does pytest-cov.
-        followed = "COVERAGE_PROCESS_CONFIG" in os.environ or "COVERAGE_PROCESS_START" in os.environ
-        if (coverage := compat.running_coverage()) and not followed and not config.pluginmanager.has_plugin("_cov"):
-            invocation = invocation._replace(coverage=coverage.config)
-        return entry.guard_run(invocation, self._settings, self._terminal)
+            from pytest_mps.integrations.xdist.guard import guard_worker
+
+            return guard_worker(self._invocation, self._settings, self._worker)
+        invocation = self._invocation._replace(coverage=coverage.enclosing_settings(self._config))
+        at_end = coverage.add_measurements if invocation.coverage else lambda folder: None
+        with vscode.pipe_held_open():
+            return guard_run(invocation, self._settings, self._terminal, at_end)
 
     def finish(self, code: int) -> int:
         """The run's exit code, given pytest's."""
-        code = self.startup.exit_code(code) if self.startup else code
-        if self._conclusion:
-            from pytest_mps.guard.entry import conclude_unguarded
+        code = self.setup.exit_code(code) if self.setup else code
+        if self._finisher:
+            from pytest_mps.guard.main import finish_unguarded
 
-            compat.stop_capturing(self._config)
-            code = conclude_unguarded(self._conclusion, self._handoff.box, self._invocation, self._asked, code)
+            stop_capturing(self._config)
+            code = finish_unguarded(self._finisher, self._link.run_dir, self._invocation, self._asked, code)
         return code
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+class _FollowJournal:
+    """In a run with no guard, keeps the result file in step with the tests."""
+
+    def __init__(self, finisher: "Finisher") -> None:
+        self._finisher = finisher
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_mps_test_finished(self) -> None:
+        self._finisher.follow()
 
 
 def _is_being_debugged() -> bool:

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_mps import compat
+from pytest_mps import fixtures
+from pytest_mps.compat.pytest import config_of
+from pytest_mps.config import device_option, options
+from pytest_mps.config.invocation import invocation_of
+from pytest_mps.config.selection import selection_of
+from pytest_mps.integrations.xdist import worker_globals
 from pytest_mps.model.errors import InputError
-from pytest_mps.session import fixtures, options, sharing
-from pytest_mps.session.invocation import Invocation
-from pytest_mps.session.selection import selection_of
+from pytest_mps.protocol.invocation import Invocation
 
 if TYPE_CHECKING:
     from pytest_mps.activation import Activation
@@ -42,7 +45,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     pluginmanager.register(fixtures, fixtures.PLUGIN_NAME)
     pluginmanager.register(_Inside(), "mps-inside")
     pluginmanager.register(_AfterCapture(), "mps-after-capture")
-    config = compat.config_of(pluginmanager)
+    config = config_of(pluginmanager)
     config.add_cleanup(lambda: _if_start_failed(config))
 
 
@@ -51,22 +54,20 @@ def _if_start_failed(config: pytest.Config) -> None:
     if _activation_key in config.stash or _parsed_key in config.stash or sys.exc_info()[1] is None:
         return
     # These are parts of another run, or of a command that may be about to read the results.
-    if not (
-        {"pytest_mps.session.bootstrap", "pytest_mps.session.location"} & sys.modules.keys() or compat.worker_globals()
-    ):
-        from pytest_mps.session import stale_results
+    if not ({"pytest_mps.bootstrap", "pytest_mps.commands.locating_plugin"} & sys.modules.keys() or worker_globals()):
+        from pytest_mps.config import stale_results
 
         stale_results.discard_unparsed(config)
 
 
-def _activate(config: pytest.Config, typed: Any, handoff: Any = None) -> None:
+def _activate(config: pytest.Config, typed: Any, link: Any = None) -> None:
     if any(getattr(typed, option, None) for option in _NO_RUN):
         return
     try:
         from pytest_mps.activation import Activation, Role
 
-        invocation = config.stash.get(_invocation_key, None) or Invocation.of(config)
-        activation = config.stash[_activation_key] = Activation(config, invocation, handoff, typed)
+        invocation = config.stash.get(_invocation_key, None) or invocation_of(config)
+        activation = config.stash[_activation_key] = Activation(config, invocation, link, typed)
         if activation.role is Role.UNGUARDED:
             activation.start_unguarded()
     except KeyboardInterrupt:  # Nothing of pytest's would catch it yet, and compiling the emulator takes a while.
@@ -74,25 +75,25 @@ def _activate(config: pytest.Config, typed: Any, handoff: Any = None) -> None:
 
 
 def _is_guard(config: pytest.Config) -> bool:
-    return _activation_key in config.stash and config.stash[_activation_key].startup is None
+    return _activation_key in config.stash and config.stash[_activation_key].setup is None
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
-    early_config.stash[_invocation_key] = Invocation.of(early_config)
+    early_config.stash[_invocation_key] = invocation_of(early_config)
     typed = early_config.known_args_namespace
-    waiting = getattr(sys.modules.get("pytest_mps.session.bootstrap"), "waiting", None)
-    briefed = "mps" in (compat.worker_globals() or {}).get("workerinput", ())
-    asked = options.asks_for_plugin(early_config, typed) or sharing.names_accelerator_early(early_config, args)
-    if waiting or briefed or asked:
+    waiting = getattr(sys.modules.get("pytest_mps.bootstrap"), "waiting", None)
+    has_worker_input = "mps" in (worker_globals() or {}).get("workerinput", ())
+    asked = options.asks_for_plugin(early_config, typed) or device_option.names_accelerator_early(early_config, args)
+    if waiting or has_worker_input or asked:
         with _usage_errors():
-            sharing.forget_values_taken_for_paths(early_config, args)
+            device_option.forget_values_taken_for_paths(early_config, args)
             _activate(early_config, typed, waiting.pop() if waiting else None)
     try:
         yield
     except _LoadNothing:
         args.clear()  # They may need the conftests' options.
-    sharing.claim_unowned_options(early_config, args)
+    device_option.claim_unowned_options(early_config, args)
 
 
 class _Inside:
@@ -107,7 +108,7 @@ class _Inside:
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int | None:
         if config.option.mps_audit:
-            sharing.choose_mps(config)
+            device_option.choose_mps(config)
         # Only now is it known whether --device is a suite's own, and what its default is.
         wanted = _is_guard(config) or selection_of(config).accelerated
         if _activation_key not in config.stash and (wanted or options.asks_for_plugin(config, config.option)):
@@ -115,9 +116,9 @@ class _Inside:
         config.stash[_parsed_key] = True
         if (activation := config.stash.get(_activation_key, None)) is None:
             return None
-        if activation.startup is None:
+        if activation.setup is None:
             return activation.guard()
-        activation.startup.options_are_parsed()
+        activation.setup.options_are_parsed()
         return None
 
 
@@ -126,8 +127,8 @@ class _AfterCapture:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
-        if (activation := early_config.stash.get(_activation_key, None)) and activation.startup:
-            activation.startup.capture_has_begun()
+        if (activation := early_config.stash.get(_activation_key, None)) and activation.setup:
+            activation.setup.capture_has_begun()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -149,6 +150,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in options.MARKERS:
         config.addinivalue_line("markers", marker)
-    if (activation := config.stash.get(_activation_key, None)) and activation.startup:
+    if (activation := config.stash.get(_activation_key, None)) and activation.setup:
         with _usage_errors():
-            activation.startup.configure()
+            activation.setup.configure()

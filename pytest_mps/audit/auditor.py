@@ -10,18 +10,20 @@ from typing import Any
 
 import torch
 
-from pytest_mps.audit.calls import CPU, Call, on_device
+from pytest_mps.audit.calls import CPU, TorchCall, on_device
 from pytest_mps.audit.copies import Copies
 from pytest_mps.audit.doubles import Doubles
-from pytest_mps.audit.findings import Findings
 from pytest_mps.audit.mode import AuditMode
 from pytest_mps.audit.origins import Origins
-from pytest_mps.audit.project import Project
 from pytest_mps.audit.rules import AuditRules, extra_rows
+from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
 from pytest_mps.audit.threads import Threads
+from pytest_mps.compat.torch import RUN_BACKWARD, DisableTorchFunction, compare_attributes
 from pytest_mps.emulation import operators
+from pytest_mps.findings.project import Project
 from pytest_mps.model.sites import Site
+from pytest_mps.system.threads import wrap_new_threads
 
 __tracebackhide__ = True
 
@@ -34,11 +36,11 @@ class Auditor:
         self._project = project
         self._collecting = True
         self._origins = origins = Origins(project)
-        self._findings = findings = Findings(project, origins, report, is_script)
-        self._copies = copies = Copies(project, findings, lambda on: device.on_wait(copies.waited if on else None))
-        self._threads = Threads(project, findings)
-        self._mode = AuditMode(project, origins, findings, copies)
-        device.start_audit(AuditRules(device.table, project, origins, findings, copies, self._threads), extra_rows())
+        self._collector = collector = SiteCollector(project, origins, report, is_script)
+        self._copies = copies = Copies(project, collector, lambda on: device.on_wait(copies.waited if on else None))
+        self._threads = Threads(project, collector)
+        self._mode = AuditMode(project, origins, collector, copies)
+        device.start_audit(AuditRules(device.table, project, origins, collector, copies, self._threads), extra_rows())
         self._hear_what_no_mode_sees()
         _allow_habits()
         self._for_good = contextlib.ExitStack()
@@ -50,7 +52,7 @@ class Auditor:
         self._origins.placing, self._origins.test_chose_mps = placing, on_mps
         self._mode.doubles, self._mode.reached = Doubles(self._project, in_float64), False
         self._mode.modules.start_test(filename if placing else "")
-        self._findings.start_test()
+        self._collector.start_test()
         self._threads.start_test()
         self._copies.forget()
 
@@ -60,15 +62,15 @@ class Auditor:
         return self._mode.reached
 
     def _hear_what_no_mode_sees(self) -> None:
-        mode, running = self._mode, self._findings.running
+        mode, running = self._mode, self._collector.running
 
         @_around(torch, "from_numpy")
         def from_numpy(original: Any, array: Any) -> Any:
             result = original(array)
             if torch.compiler.is_compiling():
                 return result
-            with torch._C.DisableTorchFunction():
-                return mode.conclude(Call(original, (), {}), result)
+            with DisableTorchFunction():
+                return mode.conclude(TorchCall(original, (), {}), result)
 
         @_around(torch.nn.Module, "__init__")
         def make_module(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
@@ -79,12 +81,12 @@ class Auditor:
         # It takes hold of the buffers before it calls any torch function, and a move replaces them.
         @_around(torch.nn.Module, "load_state_dict")
         def load_state_dict(original: Any, *args: Any, **kwargs: Any) -> Any:
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 mode.modules.move_finished()
             return original(*args, **kwargs)
 
         # backward() is a torch function itself, so the mode is off within it, where the library has code too.
-        @_around(torch.autograd, "_engine_run_backward")
+        @_around(*RUN_BACKWARD)
         def run_backward(original: Any, *args: Any, **kwargs: Any) -> Any:
             outer, running.call = running.call, None
             try:
@@ -93,33 +95,26 @@ class Auditor:
             finally:
                 running.call = outer
 
-        @_around(threading.Thread, "start")
-        def start_thread(original: Any, thread: threading.Thread) -> None:
+        def mode_for(thread: threading.Thread) -> contextlib.AbstractContextManager[Any]:
             if role := Stack.now(self._project).role:
                 self._threads.starting(thread, role)
+            return mode if role else contextlib.nullcontext()
 
-                @_around(thread, "run")
-                def run(original: Any) -> None:
-                    del vars(thread)["run"]
-                    with mode:
-                        original()
-
-            original(thread)
+        wrap_new_threads(mode_for)
 
 
 def _allow_habits() -> None:
     """What tests do that is right on the CPU, and that their author would write in another way for a Mac."""
     from torch.multiprocessing.reductions import reduce_tensor
-    from torch.testing._comparison import TensorLikePair
 
-    @_around(TensorLikePair, "_compare_attributes")
+    @_around(*compare_attributes())
     def compare(original: Any, pair: Any, actual: torch.Tensor, expected: torch.Tensor) -> None:
         pair.check_device &= {actual.device.type, expected.device.type} != {"cpu", "mps"}
         original(pair, actual, expected)
 
     def send(tensor: torch.Tensor) -> Any:
         """Only CPU memory can be shared, as with a DataLoader's workers."""
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             if tensor.is_mps and tensor.is_leaf:
                 on_cpu = on_device(tensor.detach(), CPU).clone().requires_grad_(tensor.requires_grad)
                 tensor = (

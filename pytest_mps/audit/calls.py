@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 
+from pytest_mps.compat.torch import in_functorch_transform, is_jit_tracing, is_wrapper, tree_map
 from pytest_mps.model.sites import Site
 
 CPU, MPS = torch.device("cpu"), torch.device("mps", 0)
@@ -29,7 +29,7 @@ _ASSIGNING = frozenset(
 )
 
 
-class Call:
+class TorchCall:
     """A call that is under way."""
 
     __slots__ = ("args", "function", "kwargs", "mixed", "sites")
@@ -100,7 +100,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     """Whether it has memory of its own, of a sort that the device can hold."""
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         return False
-    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
+    wrapped = is_wrapper(tensor)
     return not wrapped and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
@@ -115,6 +115,6 @@ def on_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Shares the memory where it can, so that a change in place reaches the original."""
     if tensor.device == device or tensor.is_meta:
         return tensor
-    is_followed = tensor.requires_grad or torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+    is_followed = tensor.requires_grad or in_functorch_transform() or is_jit_tracing()
     shares = type(tensor) is torch.Tensor and is_plain(tensor) and not is_followed
     return across(tensor) if shares else tensor.to(device)

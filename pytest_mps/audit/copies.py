@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from pytest_mps.audit.calls import is_plain
-from pytest_mps.audit.findings import Findings
-from pytest_mps.audit.project import Project
+from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
+from pytest_mps.compat.torch import DisableTorchFunction
+from pytest_mps.findings.project import Project
 
 _FIX = "Drop non_blocking=True, or call torch.mps.synchronize() first. See https://github.com/pytorch/pytorch/issues/"
 FREED = f"The CPU source is freed before the copy is sure to be made. {_FIX}189690"
@@ -29,9 +30,9 @@ class _Upload(NamedTuple):
 class Copies:
     """Those that no one has waited for yet."""
 
-    def __init__(self, project: Project, findings: Findings, hear_waits: Callable[[bool], None]) -> None:
+    def __init__(self, project: Project, collector: SiteCollector, hear_waits: Callable[[bool], None]) -> None:
         self._project = project
-        self._findings = findings
+        self._collector = collector
         self._hear_waits = hear_waits
         self._uploads: list[_Upload] = []
         self.downloads: list[tuple[tuple[str, int], weakref.ref[torch.UntypedStorage]]] = []
@@ -66,7 +67,7 @@ class Copies:
     def waited(self) -> None:
         uploads = self._uploads
         self.forget()
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             for upload in uploads:
                 if (storage := upload.storage()) is not None and not _bytes(storage)[upload.span].equal(upload.content):
                     self._report(upload.place, CHANGED)
@@ -77,7 +78,7 @@ class Copies:
             self._hear_waits(False)
 
     def _report(self, place: tuple[str, int], note: str) -> None:
-        self._findings.at(place, "wrong-result", "aten::copy_", note)
+        self._collector.at(place, "wrong-result", "aten::copy_", note)
 
 
 def _span(tensor: torch.Tensor) -> slice:

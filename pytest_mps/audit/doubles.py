@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import torch
 
-from pytest_mps.audit.calls import Call
-from pytest_mps.audit.project import Project
+from pytest_mps.audit.calls import TorchCall
 from pytest_mps.audit.stack import Stack, contents
 from pytest_mps.emulation.limits.row import DOUBLES
+from pytest_mps.findings.project import Project
 
 _NAMES = frozenset(("float64", "double", "complex128", "cdouble", "DoubleTensor"))
 _SPELLED_OUT = re.compile(r"float64|complex128|[dD]ouble|dtype=float\b")
@@ -23,7 +23,7 @@ class Doubles:
         # In this call from test code, the float64 that the library holds is its own.
         self._started_in: tuple[int, int] | None = None
 
-    def starts_here(self, call: Call, stack: Stack) -> bool:
+    def starts_here(self, call: TorchCall, stack: Stack) -> bool:
         """For a call of the library's that has made float64 on the device from none."""
         by_variable = _holds_double((*call.args[1:], *call.kwargs.values())) and not _SPELLED_OUT.search(stack.source)
         if by_variable or torch.get_default_dtype() in DOUBLES:

@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from pytest_mps.audit.calls import CPU, MPS, Call, is_plain, on_device, tensors_in
+from pytest_mps.audit.calls import CPU, MPS, TorchCall, is_plain, on_device, tensors_in
 from pytest_mps.audit.copies import Copies
 from pytest_mps.audit.doubles import Doubles
-from pytest_mps.audit.findings import Findings
 from pytest_mps.audit.modules import Modules
 from pytest_mps.audit.origins import Origins
-from pytest_mps.audit.project import Project
 from pytest_mps.audit.repairs import Repairs
+from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
+from pytest_mps.compat.torch import DisableTorchFunction, dispatch_mode_count, set_grad_enabled
 from pytest_mps.emulation.limits.row import DOUBLES
+from pytest_mps.findings.project import Project
 from pytest_mps.model.sites import LIBRARY, TEST
 
 __tracebackhide__ = True
@@ -29,7 +30,7 @@ _INDIFFERENT = frozenset(
         *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "requires_grad", "layout", "grad_fn")),
         *(Tensor.dim, Tensor.size, Tensor.numel, Tensor.stride, Tensor.__len__, Tensor.__hash__),
         *(Tensor.is_contiguous, Tensor.is_floating_point, Tensor.is_complex, torch.is_floating_point),
-        torch._C._set_grad_enabled,
+        set_grad_enabled,
     )
 )
 # What a test that was written for the CPU expects of each.
@@ -40,16 +41,15 @@ _CHECKS_DEVICE = re.compile(
 )
 _DEVICE_IN_REPR = re.compile(r",\s+device='mps:0'")
 _ERRORS = (RuntimeError, TypeError, ValueError, AssertionError)
-_unseen = torch._C.DisableTorchFunction
 
 
 class AuditMode(TorchFunctionMode):
     """Is in effect for as long as the process lasts."""
 
-    def __init__(self, project: Project, origins: Origins, findings: Findings, copies: Copies) -> None:
-        self._project, self._origins, self._findings, self._copies = project, origins, findings, copies
-        self._running = findings.running
-        self._repairs = Repairs(project, origins, findings)
+    def __init__(self, project: Project, origins: Origins, collector: SiteCollector, copies: Copies) -> None:
+        self._project, self._origins, self._collector, self._copies = project, origins, collector, copies
+        self._running = collector.running
+        self._repairs = Repairs(project, origins, collector)
         self.modules = Modules(origins, self._moving_module_state)
         self.doubles = Doubles(project)
         # Whether a line of the library has computed on the device.
@@ -64,33 +64,33 @@ class AuditMode(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         # Tracers have tensors that hold no data.
-        if torch.compiler.is_compiling() or func in _INDIFFERENT or torch._C._len_torch_dispatch_stack():
+        if torch.compiler.is_compiling() or func in _INDIFFERENT or dispatch_mode_count():
             return func(*args, **kwargs)
         if types and not all(issubclass(kind, Tensor) for kind in types):
             # An object that only acts as a tensor computes in code of its own, which torch now runs with the mode on.
             return NotImplemented
-        call = Call(func, args, kwargs)
-        with _unseen():
+        call = TorchCall(func, args, kwargs)
+        with DisableTorchFunction():
             self._prepare(call)
         if func in _WHERE:
             return _WHERE[func] if self._is_asserting(args[0]) else func(*args)
         outer, self._running.call, downloads = self._running.call, call, self._copies.downloads
         try:
             result = self._run(call)
-            with _unseen():
+            with DisableTorchFunction():
                 if downloads:
                     self._note_reads(call, result, downloads)
                 result = self.conclude(call, result)
         except BaseException:
-            self._findings.discard(call)
+            self._collector.discard(call)
             raise
         finally:
             self._running.call = outer
         for site in call.sites:
-            self._findings.keep(site)
+            self._collector.keep(site)
         return result
 
-    def _prepare(self, call: Call) -> None:
+    def _prepare(self, call: TorchCall) -> None:
         origins = self._origins
         if not origins.placing:
             return
@@ -108,18 +108,18 @@ class AuditMode(TorchFunctionMode):
         stack = Stack.now(self._project)
         return stack.role == TEST and bool(_CHECKS_DEVICE.search(stack.source)) and _is_direct(stack)
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: TorchCall) -> Any:
         try:
             return call.function(*call.args, **call.kwargs)
         except _ERRORS as raised:
-            with _unseen():
+            with DisableTorchFunction():
                 if not self._repairs.applies(call):
                     raise
             error = raised
-        self._findings.discard(call)
+        self._collector.discard(call)
         return self._repairs.retry(call, error)
 
-    def _note_reads(self, call: Call, result: Any, downloads: list[Any]) -> None:
+    def _note_reads(self, call: TorchCall, result: Any, downloads: list[Any]) -> None:
         tensors = call.tensors
         if isinstance(result, Tensor) and is_plain(result):
             # A view reads nothing, and neither does the copy itself.
@@ -128,10 +128,10 @@ class AuditMode(TorchFunctionMode):
         if call.name not in ("__get__", "is_pinned", "data_ptr", "untyped_storage"):
             self._copies.used(tensors, downloads)
 
-    def conclude(self, call: Call, result: Any) -> Any:
+    def conclude(self, call: TorchCall, result: Any) -> Any:
         """Returns the result, which may have moved to the device."""
         if call.mixed:
-            self._findings.mismatch(call.tensors, call.name)
+            self._collector.mismatch(call.tensors, call.name)
         if isinstance(result, Tensor):
             return self._conclude_tensor(call, result)
         if isinstance(result, tuple | list):
@@ -141,21 +141,21 @@ class AuditMode(TorchFunctionMode):
             return _DEVICE_IN_REPR.sub("", result)
         return result
 
-    def _conclude_tensor(self, call: Call, result: Tensor) -> Tensor:
+    def _conclude_tensor(self, call: TorchCall, result: Tensor) -> Tensor:
         if result.is_cpu:
             return self._on_cpu(call, result)
         if not result.is_mps:
             return result
         if result.requires_grad or not self.reached:
             stack = Stack.now(self._project)
-            self.reached |= stack.role == LIBRARY or self._findings.is_script
+            self.reached |= stack.role == LIBRARY or self._collector.is_script
             if result.requires_grad:
-                self._findings.note_forward_call(stack)
+                self._collector.note_forward_call(stack)
         if result.dtype in DOUBLES and not call.mixed:
             self._note_double(call)
         return result
 
-    def _on_cpu(self, call: Call, result: Tensor) -> Tensor:
+    def _on_cpu(self, call: TorchCall, result: Tensor) -> Tensor:
         origins, stack = self._origins, Stack.now(self._project)
         owner = origins.note_result(result, call, stack).owner
         is_new = call.name != "__get__" and call.written is None
@@ -165,7 +165,7 @@ class AuditMode(TorchFunctionMode):
                 return on_device(result, MPS)
         return result
 
-    def _note_double(self, call: Call) -> None:
+    def _note_double(self, call: TorchCall) -> None:
         tensors = call.tensors
         # `x.to(other)` takes only the dtype of its second tensor, but that one has been reported.
         if any(tensor.is_mps and tensor.dtype in DOUBLES for tensor in tensors):
@@ -176,9 +176,9 @@ class AuditMode(TorchFunctionMode):
             self._moving_module_state(sources)
         elif stack.role == TEST:
             self.doubles.test_has_them = True
-            self._findings.at(stack.place, "unsupported-dtype", call.name)
+            self._collector.at(stack.place, "unsupported-dtype", call.name)
         elif all(self._origins.of(t, stack).is_to_blame for t in sources) and self.doubles.starts_here(call, stack):
-            self._findings.refusal("unsupported-dtype", call.name, "TypeError")
+            self._collector.refusal("unsupported-dtype", call.name, "TypeError")
 
     def _moving_module_state(self, tensors: list[Tensor]) -> None:
         """A float64 buffer fails in the user's `.to("mps")`, but the line to change is the one that made it."""
@@ -187,7 +187,7 @@ class AuditMode(TorchFunctionMode):
             origin = self._origins.recorded(tensor)
             if tensor.dtype in DOUBLES and origin and origin.is_to_blame and not self.doubles.test_uses_them(stack):
                 note = "It is a module's float64 parameter or buffer, so the module cannot be moved to the device."
-                self._findings.at(origin.place, "unsupported-dtype", "to", note)
+                self._collector.at(origin.place, "unsupported-dtype", "to", note)
             # The call that is under way may hold a buffer from before the move.
             self._origins.record(tensor)
 

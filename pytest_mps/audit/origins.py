@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import torch
 
-from pytest_mps.audit.calls import Call, across, is_plain
-from pytest_mps.audit.project import Project
+from pytest_mps.audit.calls import TorchCall, across, is_plain
 from pytest_mps.audit.stack import Stack
+from pytest_mps.compat.torch import in_functorch_transform
+from pytest_mps.findings.project import Project
 from pytest_mps.model.sites import TEST
 
 # An owner besides the roles of files: it is on the CPU by the test's choice, or for want of emulation.
@@ -60,7 +61,7 @@ class Origins:
         self.record(tensor, origin)
         return origin
 
-    def note_result(self, result: torch.Tensor, call: Call, stack: Stack) -> Origin:
+    def note_result(self, result: torch.Tensor, call: TorchCall, stack: Stack) -> Origin:
         """For a CPU tensor that `call` has returned."""
         if origin := self.recorded(result):
             return origin
@@ -68,7 +69,7 @@ class Origins:
         self.record(result, origin)
         return origin
 
-    def _origin_of_result(self, call: Call, stack: Stack) -> Origin:
+    def _origin_of_result(self, call: TorchCall, stack: Stack) -> Origin:
         on_cpu = [tensor for tensor in call.tensors if tensor.is_cpu]
         # A scalar may stay on the CPU, so it says little.
         inputs = [self.of(tensor, stack) for tensor in [t for t in on_cpu if t.dim()] or on_cpu]
@@ -92,7 +93,7 @@ class Origins:
         """Moves a test's tensor to the device in place, if that can be done."""
         if not (self.placing and tensor.is_leaf and tensor.grad is None and is_plain(tensor)):
             return False
-        if torch._C._are_functorch_transforms_active() or torch.nn.parameter.is_lazy(tensor):
+        if in_functorch_transform() or torch.nn.parameter.is_lazy(tensor):
             return False
         tensor.data = across(tensor)
         return True

@@ -3,14 +3,14 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pytest_mps.audit.calls import CPU, MPS, Call, is_plain, on_device
-from pytest_mps.audit.findings import Findings
+from pytest_mps.audit.calls import CPU, MPS, TorchCall, is_plain, on_device
 from pytest_mps.audit.origins import Origins
-from pytest_mps.audit.project import Project
+from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
+from pytest_mps.compat.torch import tree_leaves, tree_map_only
 from pytest_mps.emulation import gaps
+from pytest_mps.findings.project import Project
 from pytest_mps.model.causes import classify
 
 __tracebackhide__ = True
@@ -22,13 +22,13 @@ _TO_NUMPY = ("numpy", "__array__")
 class Repairs:
     """torch checks some devices above the shim, and the emulation lacks some things."""
 
-    def __init__(self, project: Project, origins: Origins, findings: Findings) -> None:
-        self._project, self._origins, self._findings = project, origins, findings
+    def __init__(self, project: Project, origins: Origins, collector: SiteCollector) -> None:
+        self._project, self._origins, self._collector = project, origins, collector
 
-    def applies(self, call: Call) -> bool:
+    def applies(self, call: TorchCall) -> bool:
         return call.name not in _ONLY_ONCE and (call.involves_mps or _mps_generator(call) is not None)
 
-    def retry(self, call: Call, error: Exception) -> Any:
+    def retry(self, call: TorchCall, error: Exception) -> Any:
         """Raises what the CPU raises."""
         if not call.involves_mps:
             return self._with_cpu_generator(call)
@@ -38,14 +38,14 @@ class Repairs:
             try:
                 result = call.run_on(CPU if written is not None and written.is_cpu else MPS)
             except Exception:
-                self._findings.discard(call)
+                self._collector.discard(call)
             else:
                 call.mixed = True
                 return written if written is not None and isinstance(result, torch.Tensor) else result
         result = call.run_on(CPU)
         call.mixed = False
         if call.name in _TO_NUMPY:
-            self._findings.from_library(Stack.now(self._project), "numpy")
+            self._collector.from_library(Stack.now(self._project), "numpy")
             return result
         if not all(
             is_plain(t) for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.layout != torch.strided
@@ -56,28 +56,28 @@ class Repairs:
             return written
         return tree_map_only(torch.Tensor, _back_on_device, result)
 
-    def _explain(self, call: Call, error: Exception, gap: str) -> None:
+    def _explain(self, call: TorchCall, error: Exception, gap: str) -> None:
         text = f"{type(error).__name__}: {error}"
         cause = classify(text)
         if not gap and cause.kind in ("missing-op", "unsupported-dtype", "unsupported-argument"):
-            self._findings.refusal(cause.kind, cause.op or call.name, type(error).__name__, text.splitlines()[0][:200])
+            self._collector.refusal(cause.kind, cause.op or call.name, type(error).__name__, text.splitlines()[0][:200])
         else:
             gaps.meet(gap or f"{call.name}() on the device")
             self._origins.test_chose_mps = False
 
-    def _with_cpu_generator(self, call: Call) -> Any:
+    def _with_cpu_generator(self, call: TorchCall) -> Any:
         given, stand_in = _mps_generator(call), torch.Generator()
         assert given is not None
         stand_in.set_state(given.get_state())
         result = call.function(*call.args, **{**call.kwargs, "generator": stand_in})
         given.set_state(stand_in.get_state())
         if not call.tensors:
-            self._findings.from_library(Stack.now(self._project), call.name)
+            self._collector.from_library(Stack.now(self._project), call.name)
             self._origins.record(result)
         return result
 
 
-def _mps_generator(call: Call) -> torch.Generator | None:
+def _mps_generator(call: TorchCall) -> torch.Generator | None:
     generator = call.kwargs.get("generator")
     return generator if isinstance(generator, torch.Generator) and generator.device.type == "mps" else None
 

@@ -3,19 +3,18 @@
 from functools import partial
 from typing import Any
 
-import torch
-
 from pytest_mps.audit.copies import Copies
-from pytest_mps.audit.findings import Findings
 from pytest_mps.audit.origins import Origins
-from pytest_mps.audit.project import Project
+from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
 from pytest_mps.audit.threads import Threads
 from pytest_mps.audit.wrong_results import WRONG_RESULTS
+from pytest_mps.compat.torch import DisableTorchFunction, current_autograd_node
 from pytest_mps.emulation.limits import always_falls_back, limits_of
 from pytest_mps.emulation.limits.row import NONDETERMINISTIC, Arguments, Limit, Trigger
 from pytest_mps.emulation.rules import Refusal, Rules, arguments_of
 from pytest_mps.emulation.table import Table
+from pytest_mps.findings.project import Project
 
 # A Mac waits for the device in these, since the CPU needs their result.
 _WAITING = ("_local_scalar_dense", "equal", "nonzero", "masked_select")
@@ -31,10 +30,16 @@ class AuditRules(Rules):
     """Each method is called by the shim, as those of Rules are."""
 
     def __init__(
-        self, table: Table, project: Project, origins: Origins, findings: Findings, copies: Copies, threads: Threads
+        self,
+        table: Table,
+        project: Project,
+        origins: Origins,
+        collector: SiteCollector,
+        copies: Copies,
+        threads: Threads,
     ) -> None:
         super().__init__(table)
-        self._project, self._origins, self._findings = project, origins, findings
+        self._project, self._origins, self._collector = project, origins, collector
         self._copies, self._threads = copies, threads
         self._wrong_results: dict[str, list[Limit]] = {}
         for row in WRONG_RESULTS:
@@ -44,19 +49,19 @@ class AuditRules(Rules):
     def no_kernel(self, operator: str, details: list[Any]) -> Refusal:
         error = super().no_kernel(operator, details)[:1]
         if error == ["NotImplementedError"]:
-            self._findings.refusal("missing-op", operator, error[0])
+            self._collector.refusal("missing-op", operator, error[0])
         elif not error and not always_falls_back(operator.partition("::")[2]):
-            self._findings.refusal("cpu-fallback", operator, "")
+            self._collector.refusal("cpu-fallback", operator, "")
         return []
 
     def wrong_generator(self, operator: str, details: list[Any]) -> Refusal:
-        stack, call = Stack.now(self._project), self._findings.running.call
+        stack, call = Stack.now(self._project), self._collector.running.call
         if call and (generator := call.kwargs.get("generator")) is not None:
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 is_given = any(value is generator for value in stack.handed_over(self._project))
             tests_make_one = any("Generator" in frame.f_code.co_names for frame in stack.test_frames(self._project))
             if not is_given and not tests_make_one:
-                self._findings.from_library(stack, operator)
+                self._collector.from_library(stack, operator)
         return []
 
     def new_thread(self, operator: str, details: list[Any]) -> Refusal:
@@ -66,17 +71,17 @@ class AuditRules(Rules):
     def limit(self, operator: str, details: list[Any]) -> Refusal:
         met, *values = details
         arguments = arguments_of(operator, values)
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             self._note_waits(arguments)
             exceeded = [(row, text) for row in limits_of(arguments.operator) if (text := row.objection(arguments, met))]
             for row, text in exceeded:
                 if row.dtypes or row.error == "TypeError":
-                    self._findings.refusal("unsupported-dtype", operator, row.error, text)
+                    self._collector.refusal("unsupported-dtype", operator, row.error, text)
                 elif row.trigger is not Trigger.MIXED and row.error != NONDETERMINISTIC:
-                    self._findings.refusal("unsupported-argument", operator, row.error, text)
+                    self._collector.refusal("unsupported-argument", operator, row.error, text)
             for row in self._wrong_results.get(arguments.operator, ()):
                 if (text := row.objection(arguments, met)) and not self._is_the_tests_scalar(row, arguments):
-                    self._findings.refusal("wrong-result", operator, "", f"{text} See {row.source}")
+                    self._collector.refusal("wrong-result", operator, "", f"{text} See {row.source}")
             mixed = (text for row, text in exceeded if row.trigger is Trigger.MIXED and row.error != "TypeError")
             return self._mixed(operator, arguments, text) if (text := next(mixed, "")) else []
 
@@ -93,11 +98,11 @@ class AuditRules(Rules):
             self._copies.copying(arguments.self, arguments.src, arguments.non_blocking)
 
     def _mixed(self, operator: str, arguments: Arguments, text: str) -> Refusal:
-        call = self._findings.running.call
+        call = self._collector.running.call
         if call is None:
             # In the backward pass it only repeats what the forward pass did.
-            if torch._C._current_autograd_node() is None:
-                self._findings.mismatch(arguments.tensors, operator)
+            if current_autograd_node() is None:
+                self._collector.mismatch(arguments.tensors, operator)
             return []
         call.mixed = True
         # Autograd would hand a CPU tensor a gradient on the device. The mode moves the tensors, and tries again.

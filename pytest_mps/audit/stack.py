@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pytest_mps.audit.project import Project
+from pytest_mps.findings.project import Project
 from pytest_mps.model.sites import TEST
 
 _NAMES_CPU = re.compile(r"""["']cpu["':]|\.cpu\(""")

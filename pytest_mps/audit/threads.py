@@ -4,11 +4,10 @@ import threading
 import time
 import weakref
 
-import torch
-
-from pytest_mps.audit.findings import Findings
-from pytest_mps.audit.project import Project
+from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
+from pytest_mps.compat.torch import in_backward_pass
+from pytest_mps.findings.project import Project
 from pytest_mps.model.sites import TEST
 
 NOTE = (
@@ -21,9 +20,9 @@ _PAUSE_SECONDS, _MOST_PAUSES = 0.05, 10
 class Threads:
     """Only threads that the library has started count. A test's own are its habit."""
 
-    def __init__(self, project: Project, findings: Findings) -> None:
+    def __init__(self, project: Project, collector: SiteCollector) -> None:
         self._project = project
-        self._findings = findings
+        self._collector = collector
         self._of_the_library: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._on_device: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self.start_test()
@@ -38,7 +37,7 @@ class Threads:
     def entering(self, op: str, crowded: bool) -> None:
         """An operator starts in another thread than the last one did. It is `crowded` if one is still running."""
         # Autograd's own thread works while the caller of backward() waits.
-        if self._found or not self._of_the_library or torch._C._current_graph_task_id() != -1:
+        if self._found or not self._of_the_library or in_backward_pass():
             return
         self._on_device.add(threading.current_thread())
         stack = Stack.now(self._project)
@@ -47,7 +46,7 @@ class Threads:
         alive = [thread for thread in list(self._of_the_library) if thread.is_alive()]
         if crowded and any(thread in self._on_device for thread in alive):
             self._found = True
-            self._findings.at(self._last_place, "wrong-result", op, NOTE)
+            self._collector.at(self._last_place, "wrong-result", op, NOTE)
         elif alive and self._pauses < _MOST_PAUSES:
             # A test's operators are too short to overlap by luck. Where a lock is held, no pause lets another in.
             self._pauses += 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_mps.model.plaintext import inert
-from pytest_mps.process import files
+from pytest_mps.system import files
 
 
 def read_input(name: str) -> str:

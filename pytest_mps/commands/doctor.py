@@ -13,8 +13,8 @@ from pytest_mps.commands.locating import add_manifest_option, manifest_path
 from pytest_mps.manifest import store
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.version import __version__
-from pytest_mps.process.system import CAN_GUARD
 from pytest_mps.report.wording import count
+from pytest_mps.system.posix import CAN_GUARD
 
 add_arguments = add_manifest_option
 
@@ -52,11 +52,11 @@ def _devices() -> Iterator[str]:
     machine = Machine()
     usable = machine.usable(ALL_DEVICES)
     for device in ALL_DEVICES:
-        finding = machine.finding(device)
-        if finding.problem:
-            yield f"device {device.id}: not usable: {finding.problem}"
+        probed = machine.result_for(device)
+        if probed.problem:
+            yield f"device {device.id}: not usable: {probed.problem}"
         else:
-            name = f" ({finding.gpu_name})" if finding.gpu_name else ""
+            name = f" ({probed.gpu_name})" if probed.gpu_name else ""
             yield f"device {device.id}: usable{name}, @env {machine.environment(device)}"
     if not CAN_GUARD:
         yield "start method: none (on Windows, tests run with no guard)"

@@ -54,7 +54,16 @@ def _ask_pytest(pytest_args: Sequence[str]) -> tuple[Path, bool, str | None]:
     """Its rootdir, whether it has a config file, and the manifest that its options name."""
     with tempfile.TemporaryDirectory(prefix="pytest-mps-") as folder:
         answer = Path(folder, "location.json")
-        command = [sys.executable, "-m", "pytest", *pytest_args, "-p", "mps", "-p", "pytest_mps.session.location"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            *pytest_args,
+            "-p",
+            "mps",
+            "-p",
+            "pytest_mps.commands.locating_plugin",
+        ]
         environ = {**os.environ, "PYTEST_MPS_LOCATION": str(answer), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         pytest = subprocess.run(command, env=environ, capture_output=True, text=True, errors="replace", check=False)
         if not answer.exists():

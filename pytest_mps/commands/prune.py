@@ -57,7 +57,7 @@ def _retire(manifest: Manifest, text: str) -> Manifest:
 def _collect(location: Location, pytest_args: list[str]) -> Inventory:
     with tempfile.TemporaryDirectory(prefix="pytest-mps-") as folder:
         file = Path(folder, "inventory.json")
-        ours = ["--collect-only", "-qq", "-p", "pytest_mps.session.inventory"]
+        ours = ["--collect-only", "-qq", "-p", "pytest_mps.commands.prune_plugin"]
         ours += [f"--mps-manifest={location.manifest}", f"--rootdir={location.rootdir}"]
         command = [sys.executable, "-m", "pytest", *ours, f"--inventory-for-prune={file}", *pytest_args]
         pytest = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)

@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,11 +14,11 @@ from pytest_mps.model.causes import Cause, classify
 from pytest_mps.model.device_names import parse_devices
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.plaintext import inert
-from pytest_mps.process.system import require_guard
 from pytest_mps.report.wording import EMULATED, UNCOMPARED, listing
+from pytest_mps.system.posix import require_guard
 
 if TYPE_CHECKING:
-    from pytest_mps.diagnosis.script_runner import Ending
+    from pytest_mps.diagnosis.script_runner import ScriptResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,14 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    require_guard("'pytest-mps run'")
     # Every command imports this module, and these are slow to load.
     from pytest_mps.devices.machine import Machine
     from pytest_mps.diagnosis.diagnosis import diagnose
+    from pytest_mps.diagnosis.inside_script import Script
     from pytest_mps.diagnosis.reproducers import Reproducers
-    from pytest_mps.diagnosis.script_runner import Script
+    from pytest_mps.diagnosis.script_runner import rerun_traced, run_script
     from pytest_mps.emulation import build
 
-    require_guard("'pytest-mps run'")
     if not args.is_module and not Path(args.script).is_file():
         raise InputError(f"{args.script}: no such file. Name a Python script, or a module after -m.")
     machine = Machine()
@@ -57,30 +59,30 @@ def run(args: argparse.Namespace) -> int:
         machine.emulate_mps(build.ensure_built().torch_version)
         _tell([EMULATED])
     machine.require(parse_devices(args.device, "--device") if args.device else [])
-    script = Script([args.script, *args.args], args.is_module, args.emulate, args.audit, args.compare)
+    script = Script(args.script, args.args, args.is_module, args.emulate, args.audit, args.compare)
     reproducers = Reproducers(args.repro_dir, args.emulate, time.time())
-    ending = script.run(reproducers)
+    result = run_script(script, reproducers)
     if args.audit:
-        return _report_audit(ending)
-    _tell(listing("Fell back to the CPU", ending.fallbacks))
+        return _report_audit(result)
+    _tell(listing("Fell back to the CPU", result.fallbacks))
     if args.compare:
-        _report_comparison(ending)
-    if (fault := ending.fault) is None:
-        return ending.exit_code or int(ending.divergence is not None)
+        _report_comparison(result)
+    if (fault := result.fault) is None:
+        return result.exit_code or int(result.divergence is not None)
     message = fault if isinstance(fault, str) else fault.stderr
     cause = classify(message)
     _tell([] if isinstance(fault, str) else fault.describe(f"in {args.script}").splitlines())
     _tell([f"kind: {cause.kind}"])
     if advice := _without_pytest_options(next_step(message)):
         _tell([f"next: {advice}"])
-    if not ending.uses_torch or args.rerun == "never":
-        return ending.exit_code
-    if args.rerun == "always" or not isinstance(fault, str) or ending.in_backward or _is_raised_late(fault, cause):
+    if not result.uses_torch or args.rerun == "never":
+        return result.exit_code
+    if args.rerun == "always" or not isinstance(fault, str) or result.in_backward or _is_raised_late(fault, cause):
         _tell(["Running the script again under the tracer, with its output hidden. Ctrl-C stops that."])
-        _tell(diagnose(fault, script.rerun_traced, reproducers).lines)
+        _tell(diagnose(fault, partial(rerun_traced, script), reproducers).lines)
     elif cause.kind != "other":
         _tell(["For a reproducer, add --rerun=always."])
-    return ending.exit_code
+    return result.exit_code
 
 
 def _is_raised_late(error: str, cause: Cause) -> bool:
@@ -88,32 +90,32 @@ def _is_raised_late(error: str, cause: Cause) -> bool:
     return error.startswith("AcceleratorError") or cause.kind == "gpu-fault"
 
 
-def _report_comparison(ending: "Ending") -> None:
-    _tell(listing(UNCOMPARED, ending.uncompared))
-    if ending.divergence:
-        _tell(ending.divergence.lines)
-    elif ending.on_device:
+def _report_comparison(result: "ScriptResult") -> None:
+    _tell(listing(UNCOMPARED, result.uncompared))
+    if result.diagnosis:
+        _tell(result.diagnosis.lines)
+    elif result.on_device:
         _tell(["No operator diverged from the CPU."])
     else:
         _tell(["Nothing was computed on a device, so nothing was compared."])
 
 
-def _report_audit(ending: "Ending") -> int:
+def _report_audit(result: "ScriptResult") -> int:
     from pytest_mps.report.sites import SiteRanking, annotations
 
     ranking = SiteRanking(audit=True)
-    for site in ending.sites:
+    for site in result.sites:
         ranking.add_site(site)
     _tell(ranking.lines())
     for command in annotations(ranking.to_fix, str(Path.cwd())):
         print(command, file=sys.stderr)
-    if ending.exit_code:
-        _tell([f"The script ended with status {ending.exit_code}, so only what it had run by then was checked."])
-    elif not ending.on_device:
+    if result.exit_code:
+        _tell([f"The script ended with status {result.exit_code}, so only what it had run by then was checked."])
+    elif not result.on_device:
         _tell(["Nothing was computed on the device, so nothing was checked."])
     elif not ranking.to_fix:
         _tell(["No line to fix was found."])
-    return ending.exit_code or int(bool(ranking.to_fix))
+    return result.exit_code or int(bool(ranking.to_fix))
 
 
 def _tell(lines: Iterable[str]) -> None:

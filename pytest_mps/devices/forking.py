@@ -48,19 +48,19 @@ def _fork_problem(devices: Sequence[Device], cpu_seconds: float) -> str | None:
 
 def _trial(exercise: Callable[[], str | None], seconds: float) -> str | None:
     def attempt(process: Process) -> None:
-        os.dup2(process.box.open("console.err"), 2)
+        os.dup2(process.run_dir.open("console.err"), 2)
         try:
             problem = exercise()
         except Exception as error:
             problem = kernels.first_line(error)
-        os.write(process.box.open("console.out"), (problem or "ok").encode(errors="replace"))
+        os.write(process.run_dir.open("console.out"), (problem or "ok").encode(errors="replace"))
 
     process = Process.fork(attempt)
     try:
         finished = process.wait(seconds)
-        answer = process.box.tail("console.out")
+        answer = process.run_dir.tail("console.out")
         if answer:
             return None if answer == "ok" else answer.rstrip(".")
-        return f"it ended in {process.death().ending}" if finished else f"it hung for {seconds:g} s"
+        return f"it ended in {process.crash().ending}" if finished else f"it hung for {seconds:g} s"
     finally:
         process.close()

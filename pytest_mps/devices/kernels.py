@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from pytest_mps.model.device_names import Device
-from pytest_mps.process.memory import machine_memory
+from pytest_mps.system.memory import machine_memory
 
 _SIZE = 64
 # Kept from their first use, because tests replace them to pretend that there is a GPU.
@@ -120,8 +120,11 @@ def exercise_cpu_after_fork() -> None:
 def exercise_device_after_fork(device: Device) -> str | None:
     import torch
 
-    if device.type == "mps" and sys.platform == "darwin" and torch.mps._is_in_bad_fork():
-        return "Metal was touched before the fork"
+    if device.type == "mps" and sys.platform == "darwin":
+        from pytest_mps.compat.torch import mps_was_forked
+
+        if mps_was_forked():
+            return "Metal was touched before the fork"
     if problem := problem_with(device):
         return problem
     _run_backward(str(device))

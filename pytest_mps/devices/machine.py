@@ -6,11 +6,12 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 
-from pytest_mps.devices.fallback import fallback_in_effect
-from pytest_mps.devices.probe import Finding, probe_apart
+from pytest_mps.devices.probe import probe_apart
+from pytest_mps.devices.variables import fallback_in_effect
 from pytest_mps.model.device_names import CPU, Device
 from pytest_mps.model.environment import Environment, macos_release, release
 from pytest_mps.model.errors import InputError
+from pytest_mps.model.probe import ProbeResult
 
 _MPS = Device("mps")
 _MPS_ADVICE = (
@@ -24,7 +25,7 @@ class Machine:
     """Tries each device at most once."""
 
     def __init__(self) -> None:
-        self.findings: dict[Device, Finding] = {}
+        self.probed: dict[Device, ProbeResult] = {}
         self._emulated = False
         self.forbids_fallback = False
         self._environments: dict[Device, Environment] = {}
@@ -32,22 +33,22 @@ class Machine:
     def emulate_mps(self, torch_version: str) -> None:
         """The emulated device has had its own self-test, so it needs no probe."""
         self._emulated = True
-        self.findings[_MPS] = Finding(torch=torch_version)
+        self.probed[_MPS] = ProbeResult(torch=torch_version)
 
     def probe(self, devices: Sequence[Device]) -> None:
         """Try those that have not been tried, in another process."""
-        self.findings.update(probe_apart([d for d in devices if d != CPU and d not in self.findings]))
+        self.probed.update(probe_apart([d for d in devices if d != CPU and d not in self.probed]))
 
-    def finding(self, device: Device) -> Finding:
+    def result_for(self, device: Device) -> ProbeResult:
         if device == CPU:
-            return Finding(torch=self.torch_version)
+            return ProbeResult(torch=self.torch_version)
         self.probe([device])
-        return self.findings[device]
+        return self.probed[device]
 
     def require(self, devices: Sequence[Device]) -> None:
         self.probe(devices)
         for device in devices:
-            if problem := self.finding(device).problem:
+            if problem := self.result_for(device).problem:
                 raise self.refusal(device, problem)
 
     def refusal(self, device: Device, problem: str) -> InputError:
@@ -58,7 +59,7 @@ class Machine:
 
     def usable(self, devices: Sequence[Device]) -> list[Device]:
         self.probe(devices)
-        return [device for device in devices if not self.finding(device).problem]
+        return [device for device in devices if not self.result_for(device).problem]
 
     @cached_property
     def torch_version(self) -> str:
@@ -67,12 +68,12 @@ class Machine:
         try:
             return str(getattr(sys.modules.get("torch"), "__version__", "") or metadata.version("torch"))
         except metadata.PackageNotFoundError:
-            return next((finding.torch for finding in self.findings.values()), "")
+            return next((result.torch for result in self.probed.values()), "")
 
     def environment(self, device: Device) -> Environment:
         if device not in self._environments:
             on_metal = device.type == "mps" and sys.platform == "darwin"
-            virtual = on_metal and _is_virtual(self.finding(device).gpu_name)
+            virtual = on_metal and _is_virtual(self.result_for(device).gpu_name)
             gpu = "emulated" if self._emulated and device.type == "mps" else "virtual" if virtual else "physical"
             self._environments[device] = Environment(
                 device=device.type,

@@ -5,12 +5,12 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from pytest_mps.diagnosis.calls import Call
+from pytest_mps.diagnosis.calls import OperatorCall
 from pytest_mps.report.markdown import code
 from pytest_mps.report.wording import EMULATED
 
 
-def bug_report(call: Call, ending: str, message: str, script: Path | None, emulated: bool) -> str:
+def bug_report(call: OperatorCall, ending: str, message: str, script: Path | None, emulated: bool) -> str:
     devices = ", ".join(sorted({tensor["device"] for tensor in call.tensors()})) or "the device"
     parts = [f"# {code(call.op)} on {devices}: {code(ending)}"]
     parts += [EMULATED] if emulated else []

@@ -11,7 +11,7 @@ Argument = dict[str, Any] | list[Any] | str | None
 
 
 @dataclass(frozen=True)
-class Call:
+class OperatorCall:
     """An operator, its arguments and where it was called."""
 
     # With its overload, as "aten::add.Tensor".
@@ -32,7 +32,7 @@ class Call:
         return json.dumps(vars(self))
 
     @classmethod
-    def from_json(cls, text: str) -> "Call":
+    def from_json(cls, text: str) -> "OperatorCall":
         return cls(**json.loads(text))
 
     def tensors(self) -> list[dict[str, Any]]:

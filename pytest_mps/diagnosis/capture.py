@@ -13,22 +13,23 @@ from typing import Any
 
 import torch
 
-from pytest_mps.diagnosis.calls import Argument, Call
+from pytest_mps.compat.torch import current_autograd_node, dispatch_dump, is_zero_tensor, schema_of, storage_address
+from pytest_mps.diagnosis.calls import Argument, OperatorCall
+from pytest_mps.findings.project import Project, is_runner
+from pytest_mps.model.sites import DEPENDENCY
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_NEVER_THE_USERS = (_TORCH, str(Path(__file__).parent.parent) + os.sep, "<")
 _LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
-_RUNNERS = re.compile(r"/(_pytest|pluggy|pytest|execnet|xdist)(/|$)|/threading\.py$")
+_PROJECT = Project(Path.cwd())
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
 
 
 def name_of(operator: Any) -> str:
-    schema = operator._schema
+    schema = schema_of(operator)
     return str(schema.name) + (f".{schema.overload_name}" if schema.overload_name else "")
 
 
 def named_arguments(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    return {**{a.name: value for a, value in zip(operator._schema.arguments, args, strict=False)}, **kwargs}
+    return {**{a.name: value for a, value in zip(schema_of(operator).arguments, args, strict=False)}, **kwargs}
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -38,16 +39,16 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor._is_zerotensor()
+    ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not is_zero_tensor(tensor)
     return ordinary and tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 
-def describe_call(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+def describe_call(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OperatorCall:
     storages: dict[int, int] = {}
     arguments = {name: _encode(value, storages) for name, value in named_arguments(operator, args, kwargs).items()}
     frames = ((frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in traceback.walk_stack(None))
     name = name_of(operator)
-    return Call(name, arguments, len(args), _users_line(frames), _forward_line(), imports=_imports(name))
+    return OperatorCall(name, arguments, len(args), _users_line(frames), _forward_line(), imports=_imports(name))
 
 
 def _encode(value: Any, storages: dict[int, int]) -> Argument:
@@ -77,7 +78,7 @@ def _encode(value: Any, storages: dict[int, int]) -> Argument:
 
 
 def _storage_key(tensor: torch.Tensor) -> int:
-    return hash((tensor.untyped_storage()._cdata, tensor.dtype))
+    return hash((storage_address(tensor), tensor.dtype))
 
 
 def save_values(tensors: Iterable[torch.Tensor], path: Path) -> None:
@@ -89,18 +90,18 @@ def save_values(tensors: Iterable[torch.Tensor], path: Path) -> None:
 
 def _users_line(frames: Iterable[tuple[str, object, str]]) -> str:
     """The innermost frame of the project's own code, or else of a library other than torch."""
-    library = ""
+    dependency = ""
     for file, line, function in frames:
-        if not file.startswith(_NEVER_THE_USERS) and not _RUNNERS.search(file):
-            if not file.startswith(_LIBRARIES):
-                return f"{file}:{line} in {function}"
-            library = library or f"{file}:{line} in {function}"
-    return library
+        if _PROJECT.is_own(file) and not file.startswith("<"):
+            return f"{file}:{line} in {function}"
+        if _PROJECT[file] == DEPENDENCY:
+            dependency = dependency or f"{file}:{line} in {function}"
+    return dependency
 
 
 def _forward_line() -> str:
     """In anomaly mode each autograd node keeps the stack that made it."""
-    node: Any = torch._C._current_autograd_node()
+    node: Any = current_autograd_node()
     stack = node.metadata.get("traceback_", ()) if node is not None else ()
     return _users_line((m[1], m[2], m[3]) for m in map(_FRAME.match, reversed(stack)) if m)
 
@@ -109,7 +110,7 @@ def _forward_line() -> str:
 def _imports(op: str) -> list[str]:
     """Guesses, best first: a reproducer is only ever called one after it has been run."""
     namespace, _, name = op.partition(".")[0].partition("::")
-    registered = set(re.findall(r"registered at (\S+\.py):\d", torch._C._dispatch_dump(op)))
+    registered = set(re.findall(r"registered at (\S+\.py):\d", dispatch_dump(op)))
     lines = [] if namespace == "aten" else [f"torch.ops.load_library({path!r})" for path in torch.ops.loaded_libraries]
     for module_name, file in _modules(len(sys.modules)):
         if file in registered or (module_name == namespace != "aten"):
@@ -122,7 +123,11 @@ def _imports(op: str) -> list[str]:
 @cache
 def _modules(how_many: int) -> list[tuple[str, str]]:
     files = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in list(sys.modules.items()))
-    return [(name, file) for name, file in files if isinstance(file, str) and not file.startswith(_NEVER_THE_USERS)]
+    return [
+        (name, file)
+        for name, file in files
+        if isinstance(file, str) and not is_runner(file) and name.partition(".")[0] != "torch"
+    ]
 
 
 @cache

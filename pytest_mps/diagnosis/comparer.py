@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from pytest_mps.compat.torch import negated_view, schema_of, tree_leaves
 from pytest_mps.diagnosis import capture, tolerance, uniqueness
-from pytest_mps.diagnosis.calls import Call
+from pytest_mps.diagnosis.calls import OperatorCall
 from pytest_mps.diagnosis.equivalents import EQUIVALENTS
 from pytest_mps.diagnosis.modes import with_autograd
+from pytest_mps.protocol import events
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 # What the CPU raises if it has no kernel, or does not take these inputs.
@@ -27,7 +28,7 @@ _SUMS = ("mm", "conv", "cum", "fft", "norm", "softmax", "backward", "attention",
 class Divergence(NamedTuple):
     """A call whose result on the device is not the CPU's."""
 
-    call: Call
+    call: OperatorCall
     output: int
     excess: tolerance.Excess
 
@@ -91,8 +92,15 @@ class Comparer:
             call = capture.describe_call(operator, args, kwargs)
             call = replace(call, on_cpu=inspect.getsource(EQUIVALENTS[op])) if op in EQUIVALENTS else call
             self.divergence = Divergence(call, *found)
-            self._save(inputs, capture.tensors_in(list(before.values())), operator._schema.is_mutable)
+            self._save(inputs, capture.tensors_in(list(before.values())), schema_of(operator).is_mutable)
         return result
+
+    def saved_divergence(self) -> events.SavedDivergence | None:
+        """Return the divergence as plain data, for the process that writes its reproducer."""
+        if (found := self.divergence) is None:
+            return None
+        compare = found.output, found.excess.allowed
+        return events.SavedDivergence(found.call.to_json(), str(self._values_file), compare, found.message)
 
     def _save(self, inputs: list[torch.Tensor], copies: list[torch.Tensor], were_written: bool) -> None:
         capture.save_values(inputs, self._values_file)
@@ -102,14 +110,14 @@ class Comparer:
             for tensor, copy in zip(self.divergence.call.tensors(), copies, strict=True):
                 with contextlib.suppress(RuntimeError):  # An expanded or resized tensor cannot be written back.
                     view = storages[tensor["storage"]].as_strided(tensor["shape"], tensor["strides"], tensor["offset"])
-                    view = view._neg_view() if tensor["neg"] else view
+                    view = negated_view(view) if tensor["neg"] else view
                     (view.conj() if tensor["conj"] else view).copy_(copy)
             torch.save(storages, self._values_file)
 
 
 def _outputs(operator: Any, arguments: dict[str, Any], result: Any) -> dict[int, torch.Tensor]:
     """By position, as a reproducer counts. An operator that returns nothing has its result in what it writes."""
-    written = [arguments.get(a.name) for a in operator._schema.arguments if a.alias_info and a.alias_info.is_write]
+    written = [arguments.get(a.name) for a in schema_of(operator).arguments if a.alias_info and a.alias_info.is_write]
     leaves = tree_leaves(written if result is None else result)
     return {position: leaf for position, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
 

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_mps.diagnosis.calls import Call
+from pytest_mps.diagnosis.calls import OperatorCall
 from pytest_mps.diagnosis.reproducers import Reproducers
 from pytest_mps.diagnosis.trail import Culprit, Failure, Trail
-from pytest_mps.model.death import Death
+from pytest_mps.model.crash import Crash
+from pytest_mps.protocol.events import SavedDivergence
 
 # Runs the work again under a tracer, given a folder and the operator whose inputs to save. It answers with the
 # death, or the error as "TypeError: message", or None if all went well.
-Rerun = Callable[[str, str], Death | str | None]
+TracedRerun = Callable[[str, str], Crash | str | None]
 # What `torch.testing.assert_close` raises in the reproducer of a wrong result.
 _NOT_CLOSE = Failure("AssertionError", "", False)
 
@@ -26,16 +27,16 @@ class Diagnosis(NamedTuple):
     repro: str = ""
 
 
-def failure_from(ending: Death | str) -> Failure:
-    return Failure.of_death(ending) if isinstance(ending, Death) else Failure.of_error(ending)
+def failure_from(ending: Crash | str) -> Failure:
+    return Failure.of_crash(ending) if isinstance(ending, Crash) else Failure.of_error(ending)
 
 
-def message_of(ending: Death | str) -> str:
+def message_of(ending: Crash | str) -> str:
     """Word for word."""
-    return "\n".join([ending.ending, *ending.native]) if isinstance(ending, Death) else ending.strip()
+    return "\n".join([ending.ending, *ending.native]) if isinstance(ending, Crash) else ending.strip()
 
 
-def diagnose(original: Death | str, rerun: Rerun, reproducers: Reproducers) -> Diagnosis:
+def diagnose(original: Crash | str, rerun: TracedRerun, reproducers: Reproducers) -> Diagnosis:
     failure = failure_from(original)
     what = "crash" if failure.crashed else "failure"
     with tempfile.TemporaryDirectory(prefix="pytest-mps-") as scratch:
@@ -49,7 +50,7 @@ def diagnose(original: Death | str, rerun: Rerun, reproducers: Reproducers) -> D
                 other = message_of(ending).partition("\n")[0][:200]
                 return f"Under the tracer it ends in another way ({other}), so no operator is named."
             trail = Trail(Path(folder))
-            found = trail.running_at(ending) if isinstance(ending, Death) else trail.raiser_of(failure_from(ending))
+            found = trail.running_at(ending) if isinstance(ending, Crash) else trail.raiser_of(failure_from(ending))
             return found or f"The {what} is outside any operator."
 
         culprit = trace("")
@@ -66,18 +67,17 @@ def diagnose(original: Death | str, rerun: Rerun, reproducers: Reproducers) -> D
         return _with_reproducer(call, failure_from(ending), message_of(ending), saved_values, reproducers)
 
 
-def diagnose_divergence(
-    call: Call, message: str, values: Path, compare: tuple[int, float], reproducers: Reproducers
-) -> Diagnosis:
-    """`values` holds the call's inputs. It is missing if the call ran on another host."""
+def diagnose_divergence(divergence: SavedDivergence, reproducers: Reproducers) -> Diagnosis:
+    """Write the reproducer of a wrong result. The file of its inputs is missing if the call ran on another host."""
+    call, values, message = OperatorCall.from_json(divergence.call), Path(divergence.values), divergence.message
     found = _with_reproducer(
-        call, _NOT_CLOSE, message, lambda: values if values.exists() else None, reproducers, compare
+        call, _NOT_CLOSE, message, lambda: values if values.exists() else None, reproducers, divergence.compare
     )
     return found._replace(lines=[message, *found.lines])
 
 
 def _with_reproducer(
-    call: Call,
+    call: OperatorCall,
     failure: Failure,
     message: str,
     saved_values: Callable[[], Path | None],

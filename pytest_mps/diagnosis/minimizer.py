@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_mps.diagnosis.calls import Call
+from pytest_mps.diagnosis.calls import OperatorCall
 from pytest_mps.diagnosis.scripting import Recipe, Unwritable, extent, script
 from pytest_mps.diagnosis.shrinking import simpler
 from pytest_mps.diagnosis.trail import Failure
@@ -54,7 +54,7 @@ class _Search:
             os.symlink(task.values, folder / "trial.pt")
 
     def run(self) -> None:
-        task, call = self._task, Call.from_json(self._task.call)
+        task, call = self._task, OperatorCall.from_json(self._task.call)
         generated = Recipe(call, compare=task.compare and (task.compare[0], task.compare[1]), fallback=task.fallback)
         saved = replace(generated, values={number: f"saved[{number}]" for number in range(len(self._saved))})
         lines = ["", *call.imports[:_IMPORT_GUESSES]]

@@ -9,14 +9,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_mps.devices.fallback import fallback_in_effect
+from pytest_mps.devices.variables import fallback_in_effect
 from pytest_mps.diagnosis.bugreport import bug_report
-from pytest_mps.diagnosis.calls import Call
+from pytest_mps.diagnosis.calls import OperatorCall
 from pytest_mps.diagnosis.minimizer import Task
 from pytest_mps.diagnosis.trail import Failure
 from pytest_mps.diagnosis.trials import failure_of
-from pytest_mps.process import files
 from pytest_mps.process.children import Process, python_command
+from pytest_mps.system import files
 
 SHRINK_SECONDS = 20.0
 # The first trials come before the shrinking's own limit.
@@ -34,7 +34,7 @@ class Reproducers:
 
     def make(
         self,
-        call: Call,
+        call: OperatorCall,
         failure: Failure,
         message: str,
         saved_values: Callable[[], Path | None],
@@ -57,7 +57,7 @@ class Reproducers:
         return script if script.exists() else None, report
 
     def _search(
-        self, call: Call, failure: Failure, values: Path | None, compare: tuple[int, float] | None, script: Path
+        self, call: OperatorCall, failure: Failure, values: Path | None, compare: tuple[int, float] | None, script: Path
     ) -> bool:
         outputs = {"repro.py": script, "repro.pt": script.with_suffix(".pt")}
         for path in outputs.values():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from keyword import iskeyword
 from typing import Any
 
-from pytest_mps.diagnosis.calls import Argument, Call
+from pytest_mps.diagnosis.calls import Argument, OperatorCall
 
 # With more tensor arguments than this, they are written inside the call instead of on a line each.
 _NAMED_TENSORS = 10
@@ -22,7 +22,7 @@ class Unwritable(Exception):
 class Recipe:
     """All that a reproducer's text is made from."""
 
-    call: Call
+    call: OperatorCall
     import_line: str = ""
     # For each storage whose values matter, the source of a flat CPU tensor that holds them.
     values: Mapping[int, str] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from pytest_mps.diagnosis.calls import Argument, Call
+from pytest_mps.diagnosis.calls import Argument, OperatorCall
 from pytest_mps.diagnosis.scripting import Recipe, dense_strides
 
 
@@ -28,7 +28,7 @@ def simpler(recipe: Recipe) -> Iterator[Recipe]:
         yield replace(recipe, call=_resized(recipe, sizes))
 
 
-def _size_changes(call: Call) -> Iterator[Mapping[int, int]]:
+def _size_changes(call: OperatorCall) -> Iterator[Mapping[int, int]]:
     """Dimensions of equal size most likely have to stay equal, so they change together."""
     sizes = sorted({size for tensor in call.tensors() for size in tensor["shape"] if size > 1}, reverse=True)
     for size in sizes:
@@ -39,7 +39,7 @@ def _size_changes(call: Call) -> Iterator[Mapping[int, int]]:
         yield {large: large - small // 2, small: small - small // 2}
 
 
-def _resized(recipe: Recipe, sizes: Mapping[int, int]) -> Call:
+def _resized(recipe: Recipe, sizes: Mapping[int, int]) -> OperatorCall:
     call = recipe.call
     users = Counter(tensor["storage"] for tensor in call.tensors())
 

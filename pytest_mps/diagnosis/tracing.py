@@ -1,6 +1,6 @@
 """Starts the tracer without being the one to import torch."""
 
-from pytest_mps.process.torch_import import once_torch_is_loaded
+from pytest_mps.system.torch_import import once_torch_is_loaded
 
 
 def start_tracer(folder: str, save_inputs_of: str) -> None:

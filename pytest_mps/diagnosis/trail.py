@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_mps.diagnosis.calls import Call
+from pytest_mps.diagnosis.calls import OperatorCall
 from pytest_mps.model.causes import telling_line
-from pytest_mps.model.death import Death
+from pytest_mps.model.crash import Crash
 
 # The width of a dtype is part of a cause.
 _SIZES = re.compile(r"(?<!\d)(?<!float)(?<!int)(?<!complex)\d+")
@@ -21,11 +21,11 @@ class Failure(NamedTuple):
     crashed: bool
 
     @classmethod
-    def of_death(cls, death: Death) -> "Failure":
+    def of_crash(cls, crash: Crash) -> "Failure":
         # Only an abort comes with last words. A progress bar may have left its own at the start of their line.
-        last_lines = "\n".join(death.native[-2:]) if death.signal == "SIGABRT" else ""
+        last_lines = "\n".join(crash.native[-2:]) if crash.signal == "SIGABRT" else ""
         words = re.search(r"(?i)(?:assert|error|terminat).*", telling_line(last_lines[-600:], limit=600))
-        return cls(death.ending, words[0][:200] if words else "", True)
+        return cls(crash.ending, words[0][:200] if words else "", True)
 
     @classmethod
     def of_error(cls, text: str) -> "Failure":
@@ -42,7 +42,7 @@ class Failure(NamedTuple):
 class Culprit(NamedTuple):
     """The call that a crash or an error came from."""
 
-    call: Call
+    call: OperatorCall
     # Where the tracer saved its inputs, if it was asked to.
     values: Path
 
@@ -63,15 +63,15 @@ class Trail:
     def values_at_error(self, position: int) -> Path:
         return self._folder / f"values-at-{position}.pt"
 
-    def running_at(self, death: Death) -> Culprit | None:
+    def running_at(self, crash: Crash) -> Culprit | None:
         """The operator that the dying thread was inside. One that had finished is never blamed."""
         running = {}
         for slot in self._folder.glob("running-*"):
             if line := slot.read_text(encoding="ascii").partition("\n")[0]:
                 thread = int(slot.name.partition("-")[2])
-                running[thread] = Culprit(Call.from_json(line), self.values(thread))
-        if death.thread:
-            return running.get(death.thread)
+                running[thread] = Culprit(OperatorCall.from_json(line), self.values(thread))
+        if crash.thread:
+            return running.get(crash.thread)
         # A thread of torch's own pool, or of the driver, has no Python stack: it works for whoever is waiting.
         return next(iter(running.values())) if len(running) == 1 else None
 
@@ -79,7 +79,7 @@ class Trail:
         """The first operator to raise this very error. Others were caught, or only repeat a stuck device's."""
         position = 0
         for line in self.raised.read_text(encoding="ascii").splitlines(keepends=True) if self.raised.exists() else ():
-            call = Call.from_json(line)
+            call = OperatorCall.from_json(line)
             if Failure.of_error(call.error) == failure:
                 return Culprit(call, self.values_at_error(position))
             position += len(line)

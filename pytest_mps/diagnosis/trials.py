@@ -17,22 +17,22 @@ def failure_of(script: Path, emulated: bool, fork: bool = False) -> Failure | No
     """How the script's last line fails. None if it does not, or if the script never gets there."""
 
     def forked(process: Process) -> None:
-        os.dup2(process.box.open("console.out"), 1)
-        os.dup2(process.box.open("console.err"), 2)
+        os.dup2(process.run_dir.open("console.out"), 1)
+        os.dup2(process.run_dir.open("console.err"), 2)
         main(str(script))
 
     command = python_command(__name__, "main", str(script), "emulated" if emulated else "")
     process = Process.fork(forked) if fork else Process.spawn(command, os.environ)
     try:
         finished = process.wait(_SECONDS)
-        death, said = process.death(), process.box.tail("console.out")
+        crash, said = process.crash(), process.run_dir.tail("console.out")
     finally:
         process.close()
     if not finished or _REACHED not in said:
         return None
     if _RAISED in said:
         return Failure.of_error(said.partition(_RAISED)[2])
-    return Failure.of_death(death) if process.status else None
+    return Failure.of_crash(crash) if process.status else None
 
 
 def main(script: str, emulated: str = "") -> None:

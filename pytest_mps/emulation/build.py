@@ -11,11 +11,11 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_mps.emulation.loader import INHERITED
+from pytest_mps.devices.variables import EMULATED_VARIABLE
 from pytest_mps.model.environment import version_numbers
 from pytest_mps.model.errors import InputError
 from pytest_mps.process.children import Process, python_command
-from pytest_mps.process.system import require_guard
+from pytest_mps.system.posix import require_guard
 
 _OLDEST_TORCH = (2, 9)
 _SECONDS = 600
@@ -107,18 +107,18 @@ def _build(shim: Shim) -> None:
 
 
 def _python(module: str, function: str, shim: Shim) -> Process:
-    environ = {name: value for name, value in os.environ.items() if name != INHERITED}
+    environ = {name: value for name, value in os.environ.items() if name != EMULATED_VARIABLE}
     return Process.spawn(python_command(f"{__package__}.{module}", function, str(shim.folder)), environ)
 
 
 def _finish(process: Process, doing: str, shim: Shim) -> None:
     try:
-        death = process.death(None if process.wait(_SECONDS) else _SECONDS)
+        crash = process.crash(None if process.wait(_SECONDS) else _SECONDS)
     finally:
         process.close()
     if process.status != 0:
-        errors = [line for line in death.stderr.splitlines() if "error:" in line][:3] or death.native[-3:]
+        errors = [line for line in crash.stderr.splitlines() if "error:" in line][:3] or crash.native[-3:]
         raise _refusal(
-            f"cannot serve torch {shim.torch_version}: {doing} ended in {death.ending}. It needs a C++20 compiler, "
+            f"cannot serve torch {shim.torch_version}: {doing} ended in {crash.ending}. It needs a C++20 compiler, "
             "and is tested with torch 2.9 to 2.14.\n" + "\n".join(f"  {line[:300]}" for line in errors)
         )

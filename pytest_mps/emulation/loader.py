@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from pytest_mps.devices.variables import EMULATED_VARIABLE
 from pytest_mps.model.errors import InputError
-from pytest_mps.process.torch_import import around_torch_import
+from pytest_mps.system.torch_import import around_torch_import
 
 if TYPE_CHECKING:
     from ctypes import CDLL
 
     from pytest_mps.emulation.build import Shim
 
-# While it is set, pytest_mps.pth has each new interpreter call `start`.
-INHERITED = "PYTEST_MPS_EMULATED"
 
 _installed = False
 
@@ -48,15 +47,17 @@ def start(find_shim: Callable[[], "Shim"] = _built_shim) -> None:
         around_torch_import(lambda: _adding_the_device(find_shim()))
     _installed = True
     # A Mac has no CUDA, and torch cannot run a backward pass with two accelerators.
-    os.environ.update({"CUDA_VISIBLE_DEVICES": "", INHERITED: "1"})
+    os.environ.update({"CUDA_VISIBLE_DEVICES": "", EMULATED_VARIABLE: "1"})
 
 
 def _joins_late(torch: ModuleType, shim: "Shim") -> bool:
     """Works on a CPU build, if nothing has asked about MPS yet: torch keeps its first answer."""
+    from pytest_mps.compat.torch import mps_is_available_now
+
     if torch.version.cuda or torch.version.hip:
         return False
     library = _before_import(shim)
-    if not torch._C._mps_is_available():
+    if not mps_is_available_now():
         return False
     _after_import(library, shim)
     return True

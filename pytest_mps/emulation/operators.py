@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from pytest_mps.compat.torch import has_kernel
 from pytest_mps.emulation import gaps
 from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of
 from pytest_mps.emulation.limits.determinism import DETERMINISTIC_ON_MPS
@@ -106,7 +107,7 @@ def _kernels(table: Table) -> Iterator[tuple[str, str, int]]:
 
 def _needs_kernel(name: str) -> bool:
     def has(key: str) -> bool:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key))
+        return bool(has_kernel(f"aten::{name}", key))
 
     # torch registers a few MPS kernels from Python. An implicit composite is left to decompose, autograd and all.
     return not has("MPS") and not has("CompositeImplicitAutograd") and (has("CPU") or has("CompositeExplicitAutograd"))

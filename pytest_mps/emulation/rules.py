@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from pytest_mps.devices.fallback import fallback_in_effect
+from pytest_mps.compat.torch import DisableTorchFunction, schema_named
+from pytest_mps.devices.variables import fallback_in_effect
 from pytest_mps.emulation import gaps
 from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of
 from pytest_mps.emulation.limits.dtypes import NO_FLOAT64
@@ -64,7 +65,7 @@ class Rules:
         met, *values = details
         arguments = arguments_of(operator, values)
         # The suite's own modes must not see our questions.
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             for limit in limits_of(arguments.operator):
                 if message := limit.objection(arguments, met):
                     return [limit.error, message]
@@ -85,7 +86,7 @@ def _gap(what: str) -> Refusal:
 @cache
 def _signature(operator: str) -> tuple[str, bool, list[str]]:
     name, _, overload = operator.partition(".")
-    parameters = torch._C._get_schema(name, overload).arguments
+    parameters = schema_named(name, overload).arguments
     return base_name(name), name.endswith("_"), [parameter.name for parameter in parameters]
 
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
+from pytest_mps.compat.torch import native
 from pytest_mps.emulation.gaps import gap
-from pytest_mps.process.memory import machine_memory
+from pytest_mps.system.memory import machine_memory
 
 GPU_NAME = "Emulated by pytest-mps"
 
 
 def complete() -> None:
-    native: Any = torch._C
     native._has_mps = True
     # Nothing here minds a fork, and a child that thinks so would leave the device unseeded.
     native._mps_is_in_bad_fork = lambda: False
@@ -33,7 +33,7 @@ def complete() -> None:
     native._mps_maxBufferLength = machine_memory
     # Lightning and others take MPS for absent unless the processor is a Mac's.
     platform.processor = lambda: "arm"
-    _add_events(native)
+    _add_events()
     _add_storages()
     backend: Any = torch.backends.mps
     backend.is_available.cache_clear()
@@ -50,12 +50,12 @@ def _lacks(what: str, *args: object) -> None:
 def _host_alias(storage: Any) -> Any:
     if storage.device.type != "mps":
         raise RuntimeError(f"getHostAliasStorage: expected an MPS storage, got device={storage.device}")
-    alias = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
+    alias = native._construct_storage_from_data_pointer(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
     vars(alias)["owner"] = storage
     return alias
 
 
-def _add_events(native: Any) -> None:
+def _add_events() -> None:
     recorded: dict[int, float] = {}
     numbers = itertools.count(1)
     native._mps_acquireEvent = lambda enable_timing: next(numbers)

@@ -1,21 +1,16 @@
 """The guard's side of `--mps-diagnose` and `--mps-compare`."""
 
-from pathlib import Path
-
-from pytest_mps.diagnosis.calls import Call
 from pytest_mps.diagnosis.diagnosis import Diagnosis, diagnose, diagnose_divergence
 from pytest_mps.diagnosis.reproducers import Reproducers
 from pytest_mps.guard.reruns import Reruns
-from pytest_mps.model.death import Death
+from pytest_mps.model.crash import Crash
 from pytest_mps.model.outcomes import Outcome, Phase
 from pytest_mps.model.records import Record
-from pytest_mps.session.events import Divergence, Result
+from pytest_mps.protocol.events import Result, SavedDivergence
 
 
-def with_divergence(record: Record, found: Divergence, reproducers: Reproducers) -> Record:
-    call = Call.from_json(found.call)
-    diagnosis = diagnose_divergence(call, found.message, Path(found.values), found.compare, reproducers)
-    return _told(record, diagnosis)._replace(kind="wrong-result")
+def with_divergence(record: Record, found: SavedDivergence, reproducers: Reproducers) -> Record:
+    return _told(record, diagnose_divergence(found, reproducers))._replace(kind="wrong-result")
 
 
 def with_diagnosis(result: Result, reruns: Reruns, reproducers: Reproducers) -> Record:
@@ -24,17 +19,17 @@ def with_diagnosis(result: Result, reruns: Reruns, reproducers: Reproducers) -> 
     if not wanted or record.phase is Phase.IMPORT or record.kind == "cpu-fallback":
         return record
 
-    def rerun(folder: str, save_inputs_of: str) -> Death | str | None:
+    def rerun(folder: str, save_inputs_of: str) -> Crash | str | None:
         again = reruns.run([result], trace=(folder, save_inputs_of))
         return _ending(again[0]) if again else None
 
     return _told(record, diagnose(_ending(result) or "", rerun, reproducers))
 
 
-def _ending(result: Result) -> Death | str | None:
+def _ending(result: Result) -> Crash | str | None:
     record = result.record
     if record.outcome is not Outcome.FAIL:
-        return result.death
+        return result.crash
     # pytest leaves the type out of a failed assert's message.
     named = record.message.partition(":")[0].endswith(record.exception)
     return record.message if named else f"{record.exception}: {record.message}"

@@ -3,20 +3,20 @@
 import time
 from collections.abc import Callable, Mapping
 
+from pytest_mps.confirm import changes as confirmation
+from pytest_mps.confirm.next_run import NextRun
+from pytest_mps.confirm.rerunner import Rerunner, same
+from pytest_mps.confirm.state import confirmed, flaky, isolate_it, list_it
 from pytest_mps.diagnosis.reproducers import Reproducers
-from pytest_mps.guard import confirmation
 from pytest_mps.guard.diagnosing import with_diagnosis, with_divergence
-from pytest_mps.guard.evidence import confirmed, flaky, isolate_it, list_it
-from pytest_mps.guard.lab import Lab, same
-from pytest_mps.guard.next_run import NextRun
 from pytest_mps.guard.reruns import Reruns, RunStopped
 from pytest_mps.manifest import text
 from pytest_mps.manifest.matching import Expectations
 from pytest_mps.manifest.verdict import explains
 from pytest_mps.model.records import Record
+from pytest_mps.protocol.events import Result, RunFinished, RunStarted, Unusable
+from pytest_mps.protocol.stops import device_lost
 from pytest_mps.report.wording import count
-from pytest_mps.session.events import Ending, Opening, Result, Unusable
-from pytest_mps.session.lifetime import device_lost
 
 # For searches, and again for trying old entries: this many seconds, or this many times the run if that is more.
 _BUDGET_SECONDS, _BUDGET_RUNS = 300, 3
@@ -24,13 +24,17 @@ _RANDOM_ID = "Its id differs from run to run. Give it a fixed id, or"
 
 
 def examine(
-    results: list[Result], opening: Opening, ending: Ending, reruns: Reruns, say: Callable[[str], None]
+    results: list[Result],
+    run_started: RunStarted,
+    run_finished: RunFinished,
+    reruns: Reruns,
+    say: Callable[[str], None],
 ) -> None:
     """Replaces the results that they add to."""
-    settings = opening.settings
-    if settings.confirm and not ending.setup_only:
-        _confirm_changes(results, opening, ending, reruns, say)
-    reproducers = Reproducers(settings.repro_dir, settings.emulate, opening.began)
+    settings = run_started.settings
+    if settings.confirm and not run_finished.setup_only:
+        _confirm_changes(results, run_started, run_finished, reruns, say)
+    reproducers = Reproducers(settings.repro_dir, settings.emulate, run_started.began)
     for position, result in enumerate(results):
         if result.divergence:
             result = result._replace(record=with_divergence(result.record, result.divergence, reproducers))
@@ -40,10 +44,14 @@ def examine(
 
 
 def _confirm_changes(
-    results: list[Result], opening: Opening, ending: Ending, reruns: Reruns, say: Callable[[str], None]
+    results: list[Result],
+    run_started: RunStarted,
+    run_finished: RunFinished,
+    reruns: Reruns,
+    say: Callable[[str], None],
 ) -> None:
-    devices = [device.type for device in opening.devices]
-    expectations = Expectations(text.parse(opening.manifest_text), devices, opening.settings.exact)
+    devices = [device.type for device in run_started.devices]
+    expectations = Expectations(text.parse(run_started.manifest_text), devices, run_started.settings.exact)
 
     def expected(record: Record) -> bool:
         return explains(expectations.of(record.nodeid, record.environment, record.dtype), record)
@@ -55,33 +63,33 @@ def _confirm_changes(
     changed = {test: result for test, result in enumerate(results) if not expected(result.record)}
     if changed:
         say(f"Confirming {count(len(changed), 'change')} in new processes.")
-    budget = max(_BUDGET_SECONDS, _BUDGET_RUNS * (time.time() - opening.began))
-    run = NextRun(results, Lab(results, reruns.run, budget), expected)
+    budget = max(_BUDGET_SECONDS, _BUDGET_RUNS * (time.time() - run_started.began))
+    run = NextRun(results, Rerunner(results, reruns.run, budget), expected)
     if (victim := confirmation.first_victim_of_lost_device(run)) is not None:
         record = results[victim].record
         problem = Unusable(record.environment.device, f"tests that passed earlier now end in {record.kind}")
         earlier = run.before(victim) or [test for test in run.records if test < victim]
         raise RunStopped(device_lost(problem, [results[t].nodeid for t in earlier if run.records[t].outcome != "skip"]))
     keep({test: _import_again(result, reruns) for test, result in changed.items() if not result.process})
-    keep(confirmation.confirm(run, say, ending.findings.runs_ahead))
-    if ending.whole and opening.settings.isolate == "shared":
-        run.lab.seconds_left = budget
+    keep(confirmation.confirm(run, say, run_finished.info.runs_ahead))
+    if run_finished.whole and run_started.settings.isolate == "shared":
+        run.rerunner.seconds_left = budget
         keep(confirmation.try_old_entries(run, [result.record for result in results], expectations, say))
     keep({test: _with_lasting_ids(result.record, reruns.unstable_ids) for test, result in enumerate(results)})
 
 
 def _with_lasting_ids(record: Record, unstable: Mapping[str, str | None]) -> Record:
     """Give a test and its culprits the ids to list them under, where two collections have disagreed on theirs."""
-    if record.confirmation in ("confirmed", "flaky") and record.nodeid in unstable:
+    if record.confirmation.status in ("confirmed", "flaky") and record.nodeid in unstable:
         if stable := unstable[record.nodeid]:
             record = record._replace(nodeid=stable)
         else:
-            advice = list_it(record, _RANDOM_ID, (record.as_listed, *record.alone))
-            record = record._replace(confirmation="", advice=advice)
-    culprits = [unstable.get(nodeid, nodeid) for nodeid in record.culprits]
+            advice = list_it(record, _RANDOM_ID, (record.as_listed, *record.confirmation.alone))
+            record = record.with_confirmation(status="", advice=advice)
+    culprits = [unstable.get(nodeid, nodeid) for nodeid in record.confirmation.culprits]
     if None in culprits:
-        return record._replace(cured=False, advice=isolate_it(record))
-    return record._replace(culprits=tuple(filter(None, culprits)))
+        return record.with_confirmation(cured=False, advice=isolate_it(record))
+    return record.with_confirmation(culprits=tuple(filter(None, culprits)))
 
 
 def _import_again(result: Result, reruns: Reruns) -> Record:

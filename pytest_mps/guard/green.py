@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import pytest
 
 from pytest_mps.guard.ledger import Ledger
-from pytest_mps.model.findings import Fault
 from pytest_mps.model.outcomes import Outcome
-from pytest_mps.session.events import Failed
+from pytest_mps.model.run_info import Fault
+from pytest_mps.protocol.events import Failed
 
 _NO_OUTCOME = "This test was selected, but nothing reported its outcome. A plugin or hook may have dropped it."
 
@@ -16,7 +16,7 @@ _NO_OUTCOME = "This test was selected, but nothing reported its outcome. A plugi
 def faults_of(ledger: Ledger, stopped: bool = False) -> list[Fault]:
     """Return all that went wrong and that is not a test's outcome. `stopped` excuses the tests that did not run."""
     missing = () if stopped or ledger.ended_early else _tests_without_one_outcome(ledger)
-    return [*ledger.faults.values(), *_unexplained_deaths(ledger), *_unexplained_reports(ledger), *missing]
+    return [*ledger.faults.values(), *_unexplained_crashes(ledger), *_unexplained_reports(ledger), *missing]
 
 
 def is_green(ledger: Ledger, faults: list[Fault]) -> bool:
@@ -39,13 +39,17 @@ def _tests_without_one_outcome(ledger: Ledger) -> Iterator[Fault]:
             yield Fault(ledger.nodeids[test], Outcome.FAIL.value, text)
 
 
-def _unexplained_deaths(ledger: Ledger) -> Iterator[Fault]:
+def _unexplained_crashes(ledger: Ledger) -> Iterator[Fault]:
     """A test's crash or timeout is explained if its entry allows it, if it is its outcome, or if it was retried."""
-    explained = {result.test for result in ledger.results if result.death or result.record.retried}
-    for died in ledger.deaths:
-        if (running := died.during) and running.test not in explained and died.death.outcome not in running.listed:
+    explained = {result.test for result in ledger.results if result.crash or result.record.retried}
+    for crashed in ledger.crashes:
+        if (
+            (running := crashed.during)
+            and running.test not in explained
+            and crashed.crash.outcome not in running.listed
+        ):
             where = "in a run of this test that did not give its outcome"
-            yield Fault(running.nodeid, died.death.outcome.value, died.death.describe(where))
+            yield Fault(running.nodeid, crashed.crash.outcome.value, crashed.crash.describe(where))
 
 
 def _unexplained_reports(ledger: Ledger) -> Iterator[Fault]:

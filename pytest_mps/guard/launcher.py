@@ -2,40 +2,31 @@
 
 import contextlib
 import os
-import signal
-import time
+import socket
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from pytest_mps.guard.alarm import Alarm
 from pytest_mps.guard.processes import Forked, PytestProcess, Spawned
-from pytest_mps.guard.signals import Signals
-from pytest_mps.guard.worker_link import WorkerLink
-from pytest_mps.model.death import Death, waits_in_debugger
-from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.children import Watcher, dump_stack
-from pytest_mps.process.status import Counter, Reading, Stage, Status
+from pytest_mps.model.crash import Crash
+from pytest_mps.process.children import Watcher
+from pytest_mps.process.signals import Signals
 from pytest_mps.process.stderr import pass_on_stderr
-from pytest_mps.session.handoff import INVOCATION, ORDER
-from pytest_mps.session.invocation import Invocation
-from pytest_mps.session.orders import Order
-from pytest_mps.session.settings import Settings
+from pytest_mps.process.supervisor import Supervisor
+from pytest_mps.protocol.invocation import Invocation
+from pytest_mps.protocol.launch import Launch
+from pytest_mps.protocol.run_dir import INVOCATION, LAUNCH, RunDir
+from pytest_mps.protocol.settings import Settings
+from pytest_mps.protocol.status import Stage
 
-_TICK_SECONDS, _SLOW_TICK_SECONDS = 0.01, 0.05
-_TICKS_IN_A_LIMIT = 100
-# A longer gap between ticks means that the guard itself was stopped, or the machine asleep.
-_LONGEST_TICK = 0.25
-# For a process to react to Ctrl-C, and after SIGTERM for its fixtures too: CI kills a cancelled job soon.
-_INTERRUPT_SECONDS, _TERMINATE_SECONDS = 3.0, 5.0
 _MOST_SPARES = 2
 
 
-class End(NamedTuple):
+class ProcessEnd(NamedTuple):
     """How a process ended, in good order or not."""
 
-    death: Death
+    crash: Crash
     # As from `waitpid`.
     status: int
     stage: Stage
@@ -47,73 +38,86 @@ class End(NamedTuple):
     exit_code: int | None
 
 
+class MessageRelay(Protocol):
+    """Passes messages between a process and whoever has asked for its tests, as xdist's controller does."""
+
+    def connect(self, end: socket.socket) -> None: ...
+    def pass_messages(self, seconds: float) -> None: ...
+    def disconnect(self) -> None: ...
+
+
 class Launcher:
     """Two of its processes never run the suite's code at once: spares have loaded none, and a fork server sleeps."""
 
     def __init__(
-        self, box: Blackbox, invocation: Invocation, settings: Settings, signals: Signals, link: WorkerLink | None
+        self, run_dir: RunDir, invocation: Invocation, settings: Settings, signals: Signals, relay: MessageRelay | None
     ) -> None:
-        self._box = box
+        self._run_dir = run_dir
         self._invocation = invocation
         self._settings = settings
         self._signals = signals
-        self._link = link
-        self._alarm = Alarm()
+        self._relay = relay
         self._spares: deque[Spawned] = deque()
         # The process that left the fork server behind, and the server's id.
         self._server: tuple[Spawned, int] | None = None
         self.started = 0
         # Of the environment, only what we add for the interpreter's start has to be undone.
         undone = {name: value for name, value in invocation.environ.items() if name == "PYTHONHASHSEED"}
-        box.save(INVOCATION, invocation._replace(environ=undone))
+        run_dir.save(INVOCATION, invocation._replace(environ=undone))
 
     @cached_property
-    def _status(self) -> Status:
-        return Status(self._box)
+    def _supervisor(self) -> Supervisor:
+        return Supervisor(self._run_dir, self._signals)
 
     @property
     def has_fork_server(self) -> bool:
         return self._server is not None
 
-    def run(self, order: Order, on_tick: Callable[[], None] = lambda: None, may_fork: bool = True) -> End:
+    def run(self, launch: Launch, on_tick: Callable[[], None] = lambda: None, may_fork: bool = True) -> ProcessEnd:
         """Raises OSError if no process can be started."""
+        status = self._supervisor.status
+
+        def tick() -> None:
+            on_tick()
+            if not launch.rerun and status.read().stage >= Stage.BETWEEN_TESTS:
+                pass_on_stderr(self._run_dir, status, 2, wait=False)
+
         with contextlib.ExitStack() as cleanup:
-            groups = [Watcher(self._box)] if may_fork and self._settings.start != "spawn" else []
+            groups = [Watcher(self._run_dir)] if may_fork and self._settings.start != "spawn" else []
             for group in groups:
                 cleanup.callback(group.close)
-            self._box.clear()
-            self._box.save(ORDER, order._replace(number=self.started, group=groups[0].pid if groups else 0))
-            self._status.reset(self._settings.finish_timeout)
-            self._signals.asked_at = None
-            cleanup.enter_context(self._alarm.set())
+            self._run_dir.clear()
+            self._run_dir.save(LAUNCH, launch._replace(number=self.started, group=groups[0].pid if groups else 0))
+            status.reset(self._settings.finish_timeout)
             process, family = self._start()
             cleanup.callback(self._part_with, process, family)
             cleanup.callback(self._signals.take_terminal_back)
             cleanup.callback(process.kill)
             self.started += 1
-            if self._link and process.channel:
-                self._link.connect(process.channel)
-                cleanup.callback(self._link.disconnect)
-            limit, seconds = self._watch(process, [family.group, *groups], on_tick, is_rerun=bool(order.rerun))
-            status = process.kill()
-        reading = self._status.read()
-        if not order.rerun and reading.stage >= Stage.BETWEEN_TESTS:
-            pass_on_stderr(self._box, self._status, 2)
-        death = self._box.death(status, limit, self._status[Counter.STDERR_BEFORE_TEST])
-        ran_tests, code = self._status[Counter.TESTS] > 0, self._status[Counter.EXIT_CODE] - 1
-        return End(death, status, reading.stage, reading.name, seconds, ran_tests, None if code < 0 else code)
+            if self._relay and process.channel:
+                self._relay.connect(process.channel)
+                cleanup.callback(self._relay.disconnect)
+            wait = self._relay.pass_messages if self._relay else None
+            limit, seconds = self._supervisor.watch(process, [family.group, *groups], tick, wait)
+            wait_status = process.kill()
+        last, shared = status.read(), status.shared
+        if not launch.rerun and last.stage >= Stage.BETWEEN_TESTS:
+            pass_on_stderr(self._run_dir, status, 2)
+        crash = self._run_dir.crash(wait_status, limit, shared.stderr_before_test)
+        code = None if shared.exit_code < 0 else shared.exit_code
+        return ProcessEnd(crash, wait_status, last.stage, last.name, seconds, shared.tests_started > 0, code)
 
     def _start(self) -> tuple[PytestProcess, Spawned]:
         """The process, and the spawned one that it is or that it descends from."""
         if self._server:
             family, server = self._server
-            return Forked(family.control, server, self._link is not None), family
+            return Forked(family.control, server, self._relay is not None), family
         process = self._spares.popleft() if self._spares else self._spawn()
         process.release()
         return process, process
 
     def _spawn(self) -> Spawned:
-        return Spawned(self._box, self._invocation, self._link is not None)
+        return Spawned(self._run_dir, self._invocation, self._relay is not None)
 
     def _part_with(self, process: PytestProcess, family: Spawned) -> None:
         if isinstance(process, Forked):
@@ -127,7 +131,7 @@ class Launcher:
 
     def warm(self) -> None:
         """More processes will be needed. xdist's workers already fill the cores and the memory."""
-        wanted = 0 if self._server or self._link else 1 + min(max((os.cpu_count() or 1) - 1, 1), _MOST_SPARES)
+        wanted = 0 if self._server or self._relay else 1 + min(max((os.cpu_count() or 1) - 1, 1), _MOST_SPARES)
         while len(self._spares) < wanted:
             self._spares.append(self._spawn())
 
@@ -143,65 +147,3 @@ class Launcher:
             spare = self._spares.pop()
             spare.close()
             spare.kill()
-
-    def _watch(
-        self, process: PytestProcess, groups: list[Watcher], on_tick: Callable[[], None], is_rerun: bool
-    ) -> tuple[float | None, float]:
-        """Returns once the process has ended or has to: the limit if it passed one, and the seconds in its stage."""
-        seen, on_clock, in_stage = self._status.read(), 0.0, 0.0
-        debugged_clock = None
-        while not process.has_ended():
-            began = time.monotonic()
-            self._wait(process, seen.seconds)
-            on_tick()
-            tick = min(time.monotonic() - began, _LONGEST_TICK)
-            if self._status.read().stage is Stage.BOOT and self._signals.take_request_to_end():
-                break  # It has nothing to finish, and Python would answer Ctrl-C with a traceback.
-            self._signals.attend(groups)
-            now = self._status.read()
-            if now.clock != seen.clock:
-                on_clock = 0.0
-                self._signals.take_terminal_back()
-            elif on_clock < _TICK_SECONDS or not _is_stopped(process.pid):
-                on_clock += tick
-            in_stage = in_stage + tick if now[::2] == seen[::2] else 0.0
-            seen = now
-            if not is_rerun and now.stage >= Stage.BETWEEN_TESTS:
-                pass_on_stderr(self._box, self._status, 2, wait=False)
-            if not is_rerun and now.stage is Stage.EXIT:
-                process.is_exiting()
-            if self._ignores_interrupt(now):
-                break
-            is_late = now.seconds and on_clock > now.seconds and now.clock != debugged_clock
-            if is_late and not process.has_ended() and self._status.expire(now.clock):
-                dump_stack(self._box, process.send)
-                if not waits_in_debugger(self._box.tail("stack")):
-                    return now.seconds, in_stage
-                debugged_clock, self._status[Counter.EXPIRED] = now.clock, 0
-                self._box.clear("stack")
-        return None, in_stage if self._status.read()[::2] == seen[::2] else 0.0
-
-    def _wait(self, process: PytestProcess, limit: float) -> None:
-        if self._link:
-            self._link.pass_messages(_TICK_SECONDS)
-        else:
-            slowest = _SLOW_TICK_SECONDS if self._alarm.is_set else _TICK_SECONDS
-            self._alarm.sleep(min(max(limit / _TICKS_IN_A_LIMIT or slowest, _TICK_SECONDS), slowest), process.news)
-
-    def _ignores_interrupt(self, now: Reading) -> bool:
-        if self._signals.asked_at is None:
-            return False
-        waited = time.monotonic() - self._signals.asked_at
-        if now.stage < Stage.FINISH:
-            return waited > _INTERRUPT_SECONDS
-        return self._signals.ending_by == signal.SIGTERM and bool(now.name) and waited > _TERMINATE_SECONDS
-
-
-def _is_stopped(pid: int) -> bool:
-    """By a signal, or by a native debugger."""
-    import psutil
-
-    try:
-        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-    except psutil.Error:
-        return False

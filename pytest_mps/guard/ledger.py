@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from pytest_mps.guard.launcher import End
+from pytest_mps.guard.launcher import ProcessEnd
 from pytest_mps.model.environment import Environment
-from pytest_mps.model.findings import Fault
-from pytest_mps.process import disk
-from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.journal import Journal
-from pytest_mps.session import events as e
-from pytest_mps.session.history import PHASES
+from pytest_mps.model.run_info import Fault
+from pytest_mps.protocol import events as e
+from pytest_mps.protocol.journal import Journal
+from pytest_mps.protocol.run_dir import RunDir
+from pytest_mps.protocol.status import PHASES
+from pytest_mps.system import disk
 
 
 class Ledger:
@@ -20,7 +20,7 @@ class Ledger:
         self.nodeids: dict[int, str] = {}
         self.wanted: Counter[int] = Counter()
         self.results: list[e.Result] = []
-        self.deaths: list[e.Died] = []
+        self.crashes: list[e.Crashed] = []
         self.faults: dict[tuple[str, str], Fault] = {}
         self.failed_reports: dict[e.Failed, None] = {}
         self.ended_early = self.ended_on_request = False
@@ -35,14 +35,14 @@ class Ledger:
                 self.wanted.update(event.nodeids.keys())
             case e.Running():
                 self.running, self.last_started = event, event.nodeid
-            case e.Over():
+            case e.AttemptEnded():
                 self.running = None
-            case e.Finished():
+            case e.TestFinished():
                 self.running = None
                 self.results.append(event.result)
-            case e.Died():
+            case e.Crashed():
                 self.running = None
-                self.deaths.append(event)
+                self.crashes.append(event)
                 self.add(event.fault)
             case Fault():
                 self.faults.setdefault(event.identity, event)
@@ -58,9 +58,9 @@ class Ledger:
 class JournalLedger(Ledger):
     """A ledger that follows the journal of a run, and writes the crashes into it."""
 
-    def __init__(self, box: Blackbox) -> None:
+    def __init__(self, run_dir: RunDir) -> None:
         super().__init__()
-        self._journal = Journal(box)
+        self._journal = Journal(run_dir)
 
     def follow(self) -> None:
         for event in self._journal.read():
@@ -70,9 +70,9 @@ class JournalLedger(Ledger):
         self.follow()
         self._journal.drop_unread()
 
-    def record_death(self, end: End) -> None:
+    def record_crash(self, end: ProcessEnd) -> None:
         """Journal a crash or timeout. It is the running test's, unless a scoped fixture was being torn down."""
         during = self.running if end.stage in PHASES and not end.name else None
         with disk.writing_temporary_files():
-            self._journal.write(e.Died(end.death, end.stage, end.name, end.seconds, during, self.last_started))
+            self._journal.write(e.Crashed(end.crash, end.stage, end.name, end.seconds, during, self.last_started))
         self.follow()

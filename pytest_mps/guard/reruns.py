@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 
-from pytest_mps.devices.probe import fatal_problem
-from pytest_mps.guard.guard import FALSE_STARTS, cannot_start, stop_for
-from pytest_mps.guard.launcher import End, Launcher
-from pytest_mps.guard.signals import Signals
+from pytest_mps.guard.launcher import Launcher, ProcessEnd
+from pytest_mps.guard.restart import FALSE_STARTS, cannot_start, stop_for
 from pytest_mps.manifest.matching import file_id
 from pytest_mps.model.errors import InputError
-from pytest_mps.model.findings import Stop
 from pytest_mps.model.outcomes import Outcome, Phase
+from pytest_mps.model.probe import fatal_problem
 from pytest_mps.model.records import Record
-from pytest_mps.process import disk
-from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.journal import Journal
-from pytest_mps.process.status import Stage
-from pytest_mps.session import events as e
-from pytest_mps.session.history import PHASES
-from pytest_mps.session.lifetime import device_lost
-from pytest_mps.session.orders import Order, Rerun
+from pytest_mps.model.run_info import Stop
+from pytest_mps.process.signals import Signals
+from pytest_mps.protocol import events as e
+from pytest_mps.protocol.journal import Journal
+from pytest_mps.protocol.launch import Launch, Rerun
+from pytest_mps.protocol.run_dir import RunDir
+from pytest_mps.protocol.status import PHASES, Stage
+from pytest_mps.protocol.stops import device_lost
+from pytest_mps.system import disk
 
 
 class RunStopped(Exception):
@@ -31,12 +30,12 @@ class RunStopped(Exception):
 class Reruns:
     """Each call costs one new process."""
 
-    def __init__(self, box: Blackbox, launcher: Launcher, signals: Signals, results: Sequence[e.Result]) -> None:
-        self._box = box
+    def __init__(self, run_dir: RunDir, launcher: Launcher, signals: Signals, results: Sequence[e.Result]) -> None:
+        self._run_dir = run_dir
         self._launcher = launcher
         self._signals = signals
         on_import = (result for result in results if result.record.phase is Phase.IMPORT)
-        self._dead_files = {file_id(result.record.nodeid): result.death for result in on_import if result.death}
+        self._crashed_files = {file_id(result.record.nodeid): result.crash for result in on_import if result.crash}
         self._last_run = [result.record.nodeid for result in results if result.process]
         # The ids that a rerun has collected otherwise, each with its stable form if both collections share one.
         self.unstable_ids: dict[str, str | None] = {}
@@ -56,11 +55,11 @@ class Reruns:
         keys = tuple({id(test): test.key for test in tests}.values())
         only_file = file_id(tests[0].nodeid) if own_file and not self._launcher.has_fork_server else None
         rerun = Rerun(keys, tuple(numbers[id(test)] for test in tests), only_file, until_leak, trace)
-        order = Order(dead_files=self._dead_files, rerun=rerun)
+        launch = Launch(crashed_files=self._crashed_files, rerun=rerun)
         for _ in range(FALSE_STARTS):
-            end, events = self._launch(order, may_fork=not only_file)
+            end, events = self._launch(launch, may_fork=not only_file)
             unusable = next((event for event in events if isinstance(event, e.Unusable)), None)
-            if end.ran_tests or (end.stage is Stage.LEFT and not unusable):
+            if end.ran_tests or (end.stage is Stage.RECYCLED and not unusable):
                 results = _results_of(tests, events, end)
                 self._note_ids(tests, events)
                 self._last_run += [result.record.nodeid for result in results]
@@ -68,7 +67,7 @@ class Reruns:
             if only_file:
                 return []
         if end.stage is Stage.DEVICE:
-            unusable = e.Unusable(end.name, fatal_problem(end.death))
+            unusable = e.Unusable(end.name, fatal_problem(end.crash))
         raise RunStopped(device_lost(unusable, self._last_run) if unusable else cannot_start(end))
 
     def _note_ids(self, tests: Sequence[e.Result], events: Sequence[object]) -> None:
@@ -79,21 +78,21 @@ class Reruns:
     def import_again(self, result: e.Result) -> Record:
         self._launcher.dismiss_fork_server()
         rerun = Rerun((result.key,), (0,), only_file=file_id(result.nodeid))
-        end, events = self._launch(Order(rerun=rerun), may_fork=False)
+        end, events = self._launch(Launch(rerun=rerun), may_fork=False)
         passed = result.record.rerun(Outcome.PASS)
         if end.stage is Stage.FILE:
-            return passed.with_death(end.death, Phase.IMPORT)
+            return passed.with_crash(end.crash, Phase.IMPORT)
         return next((result.record for result in _completed(events)), passed)
 
-    def _launch(self, order: Order, may_fork: bool = True) -> tuple[End, list[object]]:
+    def _launch(self, launch: Launch, may_fork: bool = True) -> tuple[ProcessEnd, list[object]]:
         try:
-            journal = Journal(self._box, order.journal)
+            journal = Journal(self._run_dir, launch.journal)
             journal.drop_unread()
             if self._launcher.started > 1:
                 self._launcher.warm()
             with self._signals.deferred():
-                end = self._launcher.run(order, may_fork=may_fork)
-            disk.require_room(self._box.disk)
+                end = self._launcher.run(launch, may_fork=may_fork)
+            disk.require_room(self._run_dir.disk)
         except (OSError, InputError) as error:
             raise RunStopped(stop_for(error)) from None
         if self._signals.ending_by:
@@ -102,14 +101,14 @@ class Reruns:
 
 
 def _completed(events: Sequence[object]) -> list[e.Result]:
-    return [event.result for event in events if isinstance(event, e.Over) and event.result]
+    return [event.result for event in events if isinstance(event, e.AttemptEnded) and event.result]
 
 
-def _results_of(tests: Sequence[e.Result], events: Sequence[object], end: End) -> list[e.Result]:
+def _results_of(tests: Sequence[e.Result], events: Sequence[object], end: ProcessEnd) -> list[e.Result]:
     results, started = _completed(events), [event for event in events if isinstance(event, e.Running)]
     # With a name, it was a scoped fixture that died, and not the test.
     if len(started) > len(results) and end.stage in PHASES and not end.name:
         test = tests[len(results)]
-        record = test.record.rerun(end.death.outcome).with_death(end.death, PHASES[end.stage])
-        results.append(e.Result(test.test, test.key, record, started[-1].process, death=end.death))
+        record = test.record.rerun(end.crash.outcome).with_crash(end.crash, PHASES[end.stage])
+        results.append(e.Result(test.test, test.key, record, started[-1].process, crash=end.crash))
     return results

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_mps.guard.ledger import Ledger
-from pytest_mps.model.findings import Fault, Stop
-from pytest_mps.process import files
+from pytest_mps.model.run_info import Fault, Stop
+from pytest_mps.protocol import events as e
 from pytest_mps.report.results import ResultWriter, current_commit
-from pytest_mps.session import events as e
+from pytest_mps.system import files
 
 
 class ResultFile:
     """Written as the run goes, so that it is whole up to wherever the run got."""
 
-    def __init__(self, ledger: Ledger, opening: e.Opening) -> None:
+    def __init__(self, ledger: Ledger, run_started: e.RunStarted) -> None:
         self._ledger = ledger
-        self._opening = opening
-        self._path = opening.settings.results
+        self._run_started = run_started
+        self._path = run_started.settings.results
         self._writer: ResultWriter | None = None
         self._written = 0
         # Set if the file cannot be written.
@@ -30,8 +30,8 @@ class ResultFile:
         self._write(self._write_new_tests)
 
     def _start(self, path: Path) -> None:
-        commit = current_commit(Path(self._opening.rootdir))
-        settings = self._opening.settings
+        commit = current_commit(Path(self._run_started.rootdir))
+        settings = self._run_started.settings
         about = {"commit": commit, "shard": settings.shard, "exact": settings.exact, "audit": settings.audit}
         self._writer, self._written = ResultWriter(path, self._ledger.environments, **about), 0
 

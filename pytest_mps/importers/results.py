@@ -40,7 +40,7 @@ def read_result_file(text: str, source: str, found_tests: FoundTests) -> None:
     for record in results.records:
         if record.as_listed in ("pass", "skip"):
             found_tests.note_pass(record.nodeid)
-        elif record.confirmation == "victim":
+        elif record.confirmation.status == "victim":
             found_tests.skip(record.nodeid, "went wrong only after other tests")
         else:
             phase = str(record.phase) if record.phase in PHASES else ""

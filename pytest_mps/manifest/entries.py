@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pytest_mps.model.causes import NEXT_STEPS
 from pytest_mps.model.environment import Condition, Environment
+from pytest_mps.model.kinds import KINDS
 
 DEFAULT_NAME = "mps-known-failures.txt"
 OUTCOMES = ("pass", "fail", "crash", "timeout")
-DEATHS = ("crash", "timeout")
+CRASH_OUTCOMES = ("crash", "timeout")
 # These tell the run what to do; the outcomes above tell it what to expect.
 INSTRUCTIONS = ("skip", "isolate")
 AUTO = "auto:"
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
         """The kind of failure that an automatic note names, if it names one."""
         first_word = self.note[len(AUTO) :].strip().partition(" ")[0]
         is_one_failure = self.automatic and not self.flaky and outcome_name(self.outcomes[0]) == "fail"
-        return first_word if is_one_failure and first_word in NEXT_STEPS and first_word != "other" else ""
+        return first_word if is_one_failure and first_word in KINDS and first_word != "other" else ""
 
     @property
     def expects(self) -> tuple[object, ...]:
@@ -63,8 +63,8 @@ class Entry(NamedTuple):
         return len(self.outcomes) > 1
 
     @property
-    def may_die(self) -> bool:
-        return any(outcome in DEATHS for outcome in self.outcomes)
+    def may_crash(self) -> bool:
+        return any(outcome in CRASH_OUTCOMES for outcome in self.outcomes)
 
     def holds(self, facts: Mapping[str, str]) -> bool:
         return all(condition.holds(facts) for condition in self.conditions)

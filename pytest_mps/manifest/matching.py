@@ -6,7 +6,6 @@ from typing import NamedTuple
 from pytest_mps.manifest.entries import Entry, Manifest
 from pytest_mps.manifest.stamps import stamp_in
 from pytest_mps.model.environment import CONDITION_KEYS, Environment, line_naming, nearest
-from pytest_mps.process.bulk import in_bulk
 
 
 def function_id(nodeid: str) -> str:
@@ -59,7 +58,6 @@ def narrowest_first(entries: Iterable[Entry]) -> list[Entry]:
 class Index:
     """Finds the entries that cover an id in a time that does not grow with their number."""
 
-    @in_bulk()
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._targets: dict[str, list[Entry]] = {}
         self._prefixes: dict[str, list[Entry]] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_mps.manifest import text
 from pytest_mps.manifest.entries import Entry, Manifest
 from pytest_mps.model.errors import InputError
-from pytest_mps.process import files
+from pytest_mps.system import files
 
 _LOCK_SECONDS = 120
 

@@ -7,7 +7,6 @@ from pytest_mps.manifest.syntax import format_entry, parse_entry, parse_environm
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError, choices_hint
 from pytest_mps.model.plaintext import without_colour
-from pytest_mps.process.bulk import in_bulk
 
 # Format 2 adds phases, and is written only to a file that names one.
 FORMAT = 2
@@ -15,7 +14,6 @@ MAX_LINE_CHARS = 100_000
 _CONFLICT_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})(\s|$)")
 
 
-@in_bulk()
 def parse(text: str, source: str = "manifest") -> Manifest:
     reader = _Reader()
     for number, line in enumerate(text.split("\n"), 1):

@@ -76,9 +76,13 @@ def unexplained(manifest: Manifest, runs: Sequence[Run]) -> list[Record]:
     for run in runs:
         expectations = Expectations(manifest, run.devices, run.exact)
         for record in run.records:
-            if record.cured and all(expectations.of(c, run.environment).isolate for c in record.culprits):
+            if record.confirmation.cured and all(
+                expectations.of(c, run.environment).isolate for c in record.confirmation.culprits
+            ):
                 continue
-            if record.advice or not explains(expectations.of(record.nodeid, run.environment, record.dtype), record):
+            if record.confirmation.advice or not explains(
+                expectations.of(record.nodeid, run.environment, record.dtype), record
+            ):
                 found.append(record)
     return found
 
@@ -86,7 +90,7 @@ def unexplained(manifest: Manifest, runs: Sequence[Run]) -> list[Record]:
 def _worth_a_line(manifest: Manifest, run: Run) -> bool:
     """The CPU half of `--device=cpu,mps`, or a device that only parameters name, must have something to list."""
     device = run.environment.device
-    if all(record.outcome == "skip" and not record.confirmation for record in run.records):
+    if all(record.outcome == "skip" and not record.confirmation.status for record in run.records):
         return False
     if not run.devices or (device in run.devices and (device != "cpu" or set(run.devices) == {"cpu"})):
         return True
@@ -124,9 +128,9 @@ class _Rewrite:
             self._facts[row] = run.environment
             self._after[row] = EnvironmentView(run.environment, self._rows)
             for record in run.records:
-                if (record.outcome != "skip" or record.confirmation) and len(record.nodeid) <= MAX_ID_CHARS:
+                if (record.outcome != "skip" or record.confirmation.status) and len(record.nodeid) <= MAX_ID_CHARS:
                     self._records[record.nodeid][row].append(record)
-                for culprit in record.culprits if record.cured else ():
+                for culprit in record.confirmation.culprits if record.confirmation.cured else ():
                     self._culprits[culprit][row].append(record.nodeid)
 
     def result(self) -> Manifest:
@@ -140,7 +144,7 @@ class _Rewrite:
     def _outcomes(self, nodeid: str) -> Swap | None:
         observed = self._records.get(nodeid, {})
         exact = self._before.index.exact(nodeid)
-        if not exact and all(r.outcome == "pass" and not r.alone for rs in observed.values() for r in rs):
+        if not exact and all(r.outcome == "pass" and not r.confirmation.alone for rs in observed.values() for r in rs):
             return None
         dtype = min((record.dtype for records in observed.values() for record in records), default="")
         old = [e for e in exact if not e.is_instruction and (observed or e.automatic) and self._in_reach(e, dtype)]
@@ -150,8 +154,8 @@ class _Rewrite:
             borrowed = self._before.of(nodeid, self._facts[row], dtype)
             for record in sorted(records, key=lambda record: (record.observed, record.signal, record.op)):
                 # What the run expected needs no confirmation, even if it was borrowed from a file's entry.
-                if explains(borrowed, record) and not record.confirmation:
-                    record = record._replace(confirmation="confirmed")
+                if explains(borrowed, record) and not record.confirmation.status:
+                    record = record.with_confirmation(status="confirmed")
                 table[row] = _concluded(record, table[row], covering, _disagree(records), self._exact)
         return self._swap(old, self._with_current_notes(table, observed), dtype)
 
@@ -166,7 +170,7 @@ class _Rewrite:
                 victim = printable(min(victims)[:200]).strip()
                 table[row] = Entry(nodeid, ("isolate",), note=f"{AUTO} breaks {victim}")
         for row, records in self._records.get(nodeid, {}).items():
-            if row not in culprit_in and all(record.shares for record in records):
+            if row not in culprit_in and all(record.confirmation.shares for record in records):
                 table[row] = None
         return self._swap(old, table, "")
 
@@ -217,7 +221,9 @@ def _unseen_hardware(environments: Collection[Environment]) -> list[Environment]
 
 def _disagree(records: Iterable[Record]) -> tuple[str, ...]:
     """The outcomes of one test in one environment, if several runs saw different ones."""
-    seen = {record.as_listed for record in records if record.outcome != "skip" and record.confirmation != "victim"}
+    seen = {
+        record.as_listed for record in records if record.outcome != "skip" and record.confirmation.status != "victim"
+    }
     return tuple(seen) if len(seen) > 1 else ()
 
 
@@ -226,21 +232,21 @@ def _concluded(
 ) -> Entry | None:
     """The exact entry that a test should have after `record`."""
     above = Expectation(covering, covers_several=True)
-    if entry and entry.automatic and entry.flaky and record.passes >= PASSES_TO_END and not varies:
+    if entry and entry.automatic and entry.flaky and record.confirmation.passes >= PASSES_TO_END and not varies:
         return None
     # A flaky test may have had the listed outcome in this run by luck.
-    is_steady = not (varies and record.confirmation) and (
-        record.confirmation != "flaky" or bool(covering and not entry)
+    is_steady = not (varies and record.confirmation.status) and (
+        record.confirmation.status != "flaky" or bool(covering and not entry)
     )
     if is_steady and explains(Expectation(entry, exact=exact) if entry else above, record):
         return entry
-    if record.confirmation not in ("confirmed", "flaky"):
+    if record.confirmation.status not in ("confirmed", "flaky"):
         return entry
     if record.outcome == "skip" or (exact and record.marked_xfail):
         return None
     outcomes = {record.as_listed, *varies}
-    if record.confirmation == "flaky":
-        outcomes.update(outcome for outcome in record.alone if outcome != "skip")
+    if record.confirmation.status == "flaky":
+        outcomes.update(outcome for outcome in record.confirmation.alone if outcome != "skip")
     if entry and entry.flaky:
         if all(map(entry.allows, outcomes)):
             return entry

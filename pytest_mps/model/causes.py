@@ -5,8 +5,8 @@ import zlib
 from functools import cache
 from typing import NamedTuple
 
+from pytest_mps.model.error_patterns import RULES
 from pytest_mps.model.plaintext import without_colour
-from pytest_mps.model.shapes import RULES
 
 
 class Cause(NamedTuple):
@@ -15,26 +15,6 @@ class Cause(NamedTuple):
     kind: str
     op: str | None = None
 
-
-NEXT_STEPS = {
-    "metal-assertion": "Metal aborted on these arguments. Get a reproducer with --mps-diagnose and report it.",
-    "graph-compile": "The graph or shader did not compile. Look for mixed dtypes in one operator; on a virtual "
-    "GPU, try another macOS image or torch release.",
-    "missing-op": "MPS has no kernel for it. Try a newer torch or PYTORCH_ENABLE_MPS_FALLBACK=1, and ask for the "
-    "operator at https://github.com/pytorch/pytorch/issues/141287.",
-    "cpu-fallback": "It ran on the CPU, which is right but slow. Try a newer torch, or avoid the operator.",
-    "unsupported-dtype": "MPS lacks this dtype here. Use float32, or skip the dtype on MPS.",
-    "unsupported-argument": "The MPS kernel does not take this size or mode. Change it, or run the call on the CPU.",
-    "out-of-memory": "Use smaller inputs or fewer workers. In a test run, --mps-max-memory replaces a process that "
-    "has grown.",
-    "device-mismatch": "A tensor or generator is on another device. Create it with device=, or move it with .to().",
-    "gpu-fault": "The GPU dropped the work, so results are garbage. Check indices and sizes, and isolate the test.",
-    "bad-fork": "The GPU was used across a fork. Use --mps-start=spawn, and the spawn context for workers.",
-    "wrong-result": "The numbers differ. Find the operator with --mps-compare, and check the tolerance.",
-    "framework-error": "The error is TensorFlow's or JAX's. Match the Metal plugin's version to the framework's, "
-    "or run on the CPU.",
-    "other": "No known MPS cause. See whether it also happens on the CPU.",
-}
 
 _OPERATOR = re.compile(
     r"(?:operator|Could not run|derivative for)\s+\W?(\w+::\w+(?:\.\w+)?)|(\w+::[\w.]+)\W is only", re.I

@@ -4,7 +4,8 @@ import re
 from typing import Any, NamedTuple
 
 from pytest_mps.model.causes import classify
-from pytest_mps.model.death import Death
+from pytest_mps.model.confirmation import Confirmation
+from pytest_mps.model.crash import Crash
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.outcomes import Outcome, Phase
 from pytest_mps.model.sites import Site
@@ -50,17 +51,7 @@ class Record(NamedTuple):
     marked_xfail: bool = False
     # How earlier attempts ended, when --mps-retries led to this one.
     retried: tuple[str, ...] = ()
-    # What reruns in fresh processes showed: "confirmed", "flaky" or "victim".
-    confirmation: str = ""
-    alone: tuple[str, ...] = ()
-    culprits: tuple[str, ...] = ()
-    cured: bool = False
-    # Why it cannot be listed, and what to do instead.
-    advice: str = ""
-    # How many times in a row a test that is listed as flaky has passed.
-    passes: int = 0
-    # An isolated test did no harm in the shared process.
-    shares: bool = False
+    confirmation: Confirmation = Confirmation()
     # Known only for a listed test.
     has_xfail_mark: bool = False
 
@@ -89,38 +80,40 @@ class Record(NamedTuple):
         """The bare record of another run of the same test."""
         return Record(self.nodeid, outcome, self.environment, self.dtype, self.expected)
 
+    def with_confirmation(self, **found: Any) -> "Record":
+        return self._replace(confirmation=self.confirmation._replace(**found))
+
     def with_message(self, message: str) -> "Record":
         cause = classify(message)
         return self._replace(message=message, kind=cause.kind, op=cause.op or "")
 
-    def with_death(self, death: Death, phase: Phase) -> "Record":
-        ended = self._replace(outcome=death.outcome, phase=phase, signal=death.signal, ending=death.ending)
-        return ended._replace(stack=death.frames).with_message("\n".join(death.native))
+    def with_crash(self, crash: Crash, phase: Phase) -> "Record":
+        ended = self._replace(outcome=crash.outcome, phase=phase, signal=crash.signal, ending=crash.ending)
+        return ended._replace(stack=crash.frames).with_message("\n".join(crash.native))
 
     def at(self, site: Site | None) -> "Record":
         """For a failure or crash, once its cause is known."""
         kind = self.outcome if self.kind == "other" and self.ending else self.kind
         return self._replace(site=site._replace(kind=str(kind), op=self.op)) if site else self
 
+    def _flat(self) -> dict[str, Any]:
+        """Return the fields under their keys in a result file, where those of `confirmation` stand beside the rest."""
+        return self._asdict() | dict(zip(_CONFIRMATION_KEYS, self.confirmation, strict=True))
+
     def checked(self) -> "Record":
-        """For a record from a file: raises ValueError unless it is one that a run could have written."""
-        for name, default in _DEFAULTS.items():
-            if name in ("site", "sites"):
-                continue  # Site has checked them.
-            value = getattr(self, name)
-            expected = Environment if name == "environment" else float | int if name == "duration" else type(default)
+        """Return a record from a file, or raise ValueError if no run could have written it."""
+        for name, value in self._flat().items():
+            if name in ("environment", "site", "sites"):
+                continue  # They were checked as they were read.
+            expected = float | int if name == "duration" else type(_DEFAULTS[name])
             if not isinstance(value, expected) or (type(value) is tuple and not all(type(v) is str for v in value)):
                 raise ValueError(f"{name!r} has the wrong type")
-        if not self.nodeid or not all(map(_OUTCOME.fullmatch, (self.observed, *self.alone))):
+        if not self.nodeid or not all(map(_OUTCOME.fullmatch, (self.observed, *self.confirmation.alone))):
             raise ValueError("the id or an outcome is not valid")
         return self
 
     def to_json(self) -> dict[str, Any]:
-        data = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name in _DEFAULTS
-            if (value := getattr(self, name)) or name in _ALWAYS_WRITTEN
-        }
+        data = {name: value for name, value in self._flat().items() if value or name in _ALWAYS_WRITTEN}
         if self.site:
             data["site"] = self.site.to_json()
         if self.sites:
@@ -129,12 +122,13 @@ class Record(NamedTuple):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":
-        """Keys of later versions are passed over."""
+        """Read a line of a result file. Keys of later versions are passed over."""
         values: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in data.items()
             if name in _DEFAULTS and value is not None
         }
+        values["confirmation"] = Confirmation(*(values.pop(key, _DEFAULTS[key]) for key in _CONFIRMATION_KEYS))
         values["environment"] = Environment(**data["environment"])
         values["site"] = Site.from_json(values["site"]) if "site" in values else None
         values["sites"] = tuple(map(Site.from_json, values.get("sites", ())))
@@ -144,5 +138,7 @@ class Record(NamedTuple):
         return cls(**values)
 
 
+_CONFIRMATION_KEYS = ("confirmation", *Confirmation._fields[1:])
 _DEFAULTS = {name: Record._field_defaults.get(name, "") for name in Record._fields}
+_DEFAULTS |= dict(zip(_CONFIRMATION_KEYS, Confirmation(), strict=True))
 _ALWAYS_WRITTEN = ("nodeid", "outcome", "expected", "verdict", "phase", "duration")

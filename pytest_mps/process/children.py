@@ -11,10 +11,10 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytest_mps import compat
-from pytest_mps.model.death import Death
-from pytest_mps.process.blackbox import STACK_SIGNAL, Blackbox
-from pytest_mps.process.system import CAN_GUARD, disable_core_dumps
+from pytest_mps.compat.cpython import forget_exit_handlers, interpreter_flags
+from pytest_mps.model.crash import Crash
+from pytest_mps.protocol.run_dir import STACK_SIGNAL, RunDir
+from pytest_mps.system.posix import CAN_GUARD, disable_core_dumps
 
 # The exit status of a child whose own machinery failed (EX_SOFTWARE).
 BROKEN = 70
@@ -43,18 +43,19 @@ if CAN_GUARD:
 
 
 class Watcher:
-    """A shell that waits for this process to end, however it ends, then removes `box` and kills its own group.
+    """A shell that waits for this process to end, however it ends, then removes `run_dir` and kills its own group.
 
     A thread could not: it needs the GIL, which a hung test may hold. The shell leads a new process group.
     """
 
-    def __init__(self, box: Blackbox) -> None:
+    def __init__(self, run_dir: RunDir) -> None:
+        self._closed = False
         read, self._lifeline = os.pipe()
         private_descriptors.add(self._lifeline)
         quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
         self.pid = os.posix_spawn(
             "/bin/sh",
-            ["pytest-mps-watcher", "-c", _WATCHER, "watcher", str(box.folder)],
+            ["pytest-mps-watcher", "-c", _WATCHER, "watcher", str(run_dir.folder)],
             {},
             file_actions=[(os.POSIX_SPAWN_DUP2, read, 0), *quiet],
             setpgroup=0,
@@ -75,6 +76,9 @@ class Watcher:
         return os.WSTOPSIG(status) if os.WIFSTOPPED(status) else 0
 
     def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
         self.signal_group(signal.SIGKILL)
         close_private(self._lifeline)
         with contextlib.suppress(ChildProcessError):
@@ -85,7 +89,7 @@ def python_command(module: str, function: str, *args: str, path: Sequence[str] =
     """Runs `module.function(*args)` in a new interpreter like this one."""
     path = [str(entry) for entry in path or sys.path]
     code = f"import sys; sys.path[:] = {path!r}; from {module} import {function} as f; f(*sys.argv[1:])"
-    return [sys.executable, *compat.interpreter_flags(), "-c", code, *args]
+    return [sys.executable, *interpreter_flags(), "-c", code, *args]
 
 
 def fork() -> int:
@@ -107,64 +111,14 @@ def flush_streams() -> None:
                 stream.flush()
 
 
-class Process:
-    """A helper, such as a probe or a compiler, with a blackbox and a process group of its own."""
+class Child:
+    """A process that we have started."""
 
-    def __init__(self, box: Blackbox | None = None) -> None:
-        self.box = box or Blackbox.create()
-        self.pid = 0
-        self.status: int | None = None
-        self._watcher: Watcher | None = Watcher(self.box)
-        self._group = self._watcher.pid
-
-    @classmethod
-    def fork(cls, main: Callable[["Process"], object]) -> "Process":
-        process = cls()
-        process.pid = fork()
-        if process.pid == 0:
-            status = BROKEN
-            try:
-                os.setpgid(0, process._group)
-                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                disable_core_dumps()
-                compat.forget_exit_handlers()
-                process.box.record_stacks()
-                main(process)
-                status = 0
-            except BaseException:
-                os.write(process.box.open("console.err"), traceback.format_exc().encode(errors="replace"))
-            finally:
-                os._exit(status)
-        # Both sides set the group, so that neither depends on which runs first.
-        with contextlib.suppress(OSError):
-            os.setpgid(process.pid, process._group)
-        return process
-
-    @classmethod
-    def spawn(
-        cls,
-        command: Sequence[str],
-        environ: Mapping[str, str],
-        box: Blackbox | None = None,
-        descriptors: Mapping[int, int] | None = None,
-    ) -> "Process":
-        """`descriptors` maps the child's numbers to ours. `posix_spawn`, because even fork and exec can break Metal."""
-        process = cls(box)
-        passed = {
-            1: process.box.open("console.out"),
-            2: process.box.open("console.err"),
-            **(descriptors or {}),
-        }
-        actions: list[tuple[Any, ...]] = [] if 0 in passed else [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-        actions += [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in passed.items() if ours != theirs]
-        process.pid = os.posix_spawn(
-            command[0],
-            list(command),
-            environ,
-            file_actions=actions,
-            setpgroup=process._group,
-        )
-        return process
+    pid = 0
+    # As from `waitpid`, once it has ended.
+    status: int | None = None
+    # A descriptor that becomes readable when there is something to attend to.
+    news: int | None = None
 
     def has_ended(self) -> bool:
         if self.status is None:
@@ -177,35 +131,92 @@ class Process:
 
     def send(self, number: int) -> None:
         if not self.has_ended():
-            os.kill(self.pid, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
-    def death(self, limit: float | None = None, console_since: int = 0) -> Death:
-        """End the process if it still lives, and say how it ended. `limit` is the time limit that it passed."""
-        if limit is not None:
-            dump_stack(self.box, self.send)
-        return self.box.death(self._kill(), limit, console_since)
-
-    def _kill(self) -> int:
-        """SIGKILL, because a suite may catch anything else."""
+    def kill(self) -> int:
+        """End it by SIGKILL, since a suite may catch anything else, and return its status. It may outlive even that."""
         self.send(signal.SIGKILL)
-        if self._watcher:
-            self._watcher.close()
-            self._watcher = None
         self.wait(KILL_SECONDS)
-        if self.status is None:
-            self.status = signal.SIGKILL
+        self.status = signal.SIGKILL if self.status is None else self.status
         return self.status
 
+
+class Process(Child):
+    """A script, or a helper such as a probe or a compiler, with a folder and a process group of its own."""
+
+    def __init__(self, run_dir: RunDir | None = None) -> None:
+        self.run_dir = run_dir or RunDir.create()
+        self.group = Watcher(self.run_dir)
+
+    @classmethod
+    def fork(cls, main: Callable[["Process"], object]) -> "Process":
+        process = cls()
+        process.pid = fork()
+        if process.pid == 0:
+            status = BROKEN
+            try:
+                os.setpgid(0, process.group.pid)
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                disable_core_dumps()
+                forget_exit_handlers()
+                process.run_dir.record_stacks()
+                main(process)
+                status = 0
+            except BaseException:
+                os.write(process.run_dir.open("console.err"), traceback.format_exc().encode(errors="replace"))
+            finally:
+                os._exit(status)
+        # Both sides set the group, so that neither depends on which runs first.
+        with contextlib.suppress(OSError):
+            os.setpgid(process.pid, process.group.pid)
+        return process
+
+    @classmethod
+    def spawn(
+        cls,
+        command: Sequence[str],
+        environ: Mapping[str, str],
+        run_dir: RunDir | None = None,
+        descriptors: Mapping[int, int] | None = None,
+    ) -> "Process":
+        """`descriptors` maps the child's numbers to ours. `posix_spawn`, because even fork and exec can break Metal."""
+        process = cls(run_dir)
+        passed = {
+            1: process.run_dir.open("console.out"),
+            2: process.run_dir.open("console.err"),
+            **(descriptors or {}),
+        }
+        actions: list[tuple[Any, ...]] = [] if 0 in passed else [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+        actions += [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in passed.items() if ours != theirs]
+        process.pid = os.posix_spawn(
+            command[0],
+            list(command),
+            environ,
+            file_actions=actions,
+            setpgroup=process.group.pid,
+        )
+        return process
+
+    def crash(self, limit: float | None = None) -> Crash:
+        """End the process and its group, and say how it ended. `limit` is the time limit that it passed."""
+        if limit is not None:
+            dump_stack(self.run_dir, self.send)
+        status = self.kill()
+        self.group.close()
+        return self.run_dir.crash(status, limit)
+
     def close(self) -> None:
-        self._kill()
-        self.box.remove()
+        self.kill()
+        self.group.close()
+        self.run_dir.remove()
 
 
-def dump_stack(box: Blackbox, send: Callable[[int], None]) -> None:
+def dump_stack(run_dir: RunDir, send: Callable[[int], None]) -> None:
     """Have a process write its Python stacks to its blackbox. `send` sends it a signal."""
-    before = box.size("stack")
+    before = run_dir.size("stack")
     send(STACK_SIGNAL)
-    if soon(lambda: box.size("stack") > before, _DUMP_SECONDS):
+    if soon(lambda: run_dir.size("stack") > before, _DUMP_SECONDS):
         time.sleep(0.05)  # The dump is many small writes.
 
 

@@ -2,21 +2,21 @@
 
 import contextlib
 
-from pytest_mps.process import system
-from pytest_mps.process.blackbox import Blackbox
-from pytest_mps.process.status import Counter, Status
+from pytest_mps.protocol.run_dir import RunDir
+from pytest_mps.protocol.status import Status
+from pytest_mps.system import posix
 
 
-def pass_on_stderr(box: Blackbox, status: Status, target: int, wait: bool = True) -> None:
+def pass_on_stderr(run_dir: RunDir, status: Status, target: int, wait: bool = True) -> None:
     """Both sides call this: the writer to keep the order of its output, and the guard so that none is late or lost."""
-    fcntl, source = system.fcntl, box.open("console.err")
-    if box.size("console.err") <= status[Counter.STDERR_SHOWN]:
+    fcntl, source = posix.fcntl, run_dir.open("console.err")
+    if run_dir.size("console.err") <= status.shared.stderr_shown:
         return
     # The lock is taken, or nobody reads the target any more.
     with contextlib.suppress(OSError):
         fcntl.lockf(source, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         try:
-            while chunk := system.real_os.pread(source, 2**16, status[Counter.STDERR_SHOWN]):
-                status[Counter.STDERR_SHOWN] += system.real_os.write(target, chunk)
+            while chunk := posix.real_os.pread(source, 2**16, status.shared.stderr_shown):
+                status.shared.stderr_shown += posix.real_os.write(target, chunk)
         finally:
             fcntl.lockf(source, fcntl.LOCK_UN)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_mps.manifest.entries import DEATHS
+from pytest_mps.manifest.entries import CRASH_OUTCOMES
 from pytest_mps.model.advice import next_step
-from pytest_mps.model.causes import NEXT_STEPS, classify, telling_line
+from pytest_mps.model.causes import classify, telling_line
 from pytest_mps.model.environment import Environment
-from pytest_mps.model.findings import Fault
+from pytest_mps.model.kinds import KINDS
 from pytest_mps.model.records import Record
+from pytest_mps.model.run_info import Fault
 from pytest_mps.report.sites import SiteRanking
 
 TOTALS = ("pass", "fail", "crash", "timeout", "skip")
@@ -36,7 +37,7 @@ class Group(NamedTuple):
         advice = {next_step(message) for message in {record.message for record in self.records}}
         if len(advice) == 1 and classify(first.message).kind == first.kind and first.signal != "SIGKILL":
             return advice.pop()
-        return NEXT_STEPS.get("out-of-memory" if first.may_lack_memory else first.kind, NEXT_STEPS["other"])
+        return KINDS.get("out-of-memory" if first.may_lack_memory else first.kind, KINDS["other"]).next_step
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Digest:
         return {title: records for title, records in found.items() if records}
 
     def crashes(self) -> list[Group]:
-        return _ranked(self._where(lambda r: r.outcome in DEATHS), _crash_cause)
+        return _ranked(self._where(lambda r: r.outcome in CRASH_OUTCOMES), _crash_cause)
 
     def missing_operators(self) -> list[Group]:
         return _ranked(self._where(_lacks_operator), lambda record: record.op)

@@ -4,9 +4,9 @@ import xml.etree.ElementTree as ET
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_mps.model.findings import Fault
 from pytest_mps.model.plaintext import printable
-from pytest_mps.process import files
+from pytest_mps.model.run_info import Fault
+from pytest_mps.system import files
 
 _EMPTY = '<testsuites><testsuite name="pytest" errors="0" failures="0" skipped="0" tests="0"/></testsuites>'
 

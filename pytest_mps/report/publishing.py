@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_mps.model.errors import InputError
-from pytest_mps.process import files
+from pytest_mps.system import files
 
 if TYPE_CHECKING:
     from pytest_mps.report.digest import Digest

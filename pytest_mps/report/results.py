@@ -12,10 +12,10 @@ from typing import Any
 from pytest_mps.manifest.syntax import parse_environment
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
-from pytest_mps.model.findings import MAX_SHARDS, Fault
 from pytest_mps.model.records import Record
+from pytest_mps.model.run_info import MAX_SHARDS, Fault
 from pytest_mps.model.version import __version__
-from pytest_mps.process import files
+from pytest_mps.system import files
 
 FORMAT = 1
 MAX_LINE_CHARS = 10**7

@@ -4,18 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_mps.model.causes import NEXT_STEPS
+from pytest_mps.model.kinds import KINDS
 from pytest_mps.model.plaintext import printable
 from pytest_mps.model.records import Record
 from pytest_mps.model.sites import DEPENDENCY, LIBRARY, TEST, Site
 from pytest_mps.report.wording import count
 
-_FIXES = {
-    "device-mismatch": "Make the tensor with device=x.device, or register it as a buffer of its module.",
-    "unsupported-dtype": "Use a dtype that MPS has, such as float32, or do this step on the CPU.",
-    "missing-op": "MPS has no kernel for it. Do this step on the CPU, or set PYTORCH_ENABLE_MPS_FALLBACK=1.",
-    "other": "",
-}
 _HEADINGS = {LIBRARY: "Lines to fix", TEST: "Lines in tests", DEPENDENCY: "Lines in dependencies"}
 IGNORED = "Lines marked '# mps: ignore'"
 # GitHub drops the annotations of a step after these.
@@ -37,9 +31,9 @@ class RankedSite:
     @property
     def fix(self) -> str:
         """An audit's note on a wrong result holds its own."""
-        kind, note = self.site.kind or "other", self.site.note
-        is_whole = note and (kind == "wrong-result" or self.site.op == "numpy")
-        return note if is_whole else f"{note} {_FIXES.get(kind, NEXT_STEPS.get(kind, ''))}".strip()
+        kind, note = KINDS.get(self.site.kind, KINDS["other"]), self.site.note
+        is_complete = note and (self.site.kind == "wrong-result" or self.site.op == "numpy")
+        return note if is_complete else f"{note} {kind.next_step if kind.fix is None else kind.fix}".strip()
 
 
 class SiteRanking:

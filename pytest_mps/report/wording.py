@@ -37,11 +37,11 @@ def what_happened(record: Record) -> str:
 
 
 def why_unexplained(record: Record) -> str:
-    if record.advice:
-        return f"{what_happened(record)}. {record.advice}"
-    if record.confirmation == "victim":
-        return f"{what_happened(record)}, but only after {' and '.join(record.culprits) or 'other tests'}"
-    if not record.confirmation:
+    if record.confirmation.advice:
+        return f"{what_happened(record)}. {record.confirmation.advice}"
+    if record.confirmation.status == "victim":
+        return f"{what_happened(record)}, but only after {' and '.join(record.confirmation.culprits) or 'other tests'}"
+    if not record.confirmation.status:
         return f"{what_happened(record)}, expected {record.expected}; not confirmed (run with --mps-confirm)"
     if len(record.nodeid) > MAX_ID_CHARS:
         return f"{what_happened(record)}; its id is too long to list, so list its function"

@@ -6,25 +6,23 @@ from pathlib import Path
 
 import pytest
 
-from pytest_mps import compat
-from pytest_mps.emulation import gaps
+from pytest_mps.compat.pytest import collection_error, with_args_files
+from pytest_mps.config.selection import device_taken_key, selection_of
 from pytest_mps.manifest.entries import IMPORT
 from pytest_mps.manifest.matching import Expectation, file_id
-from pytest_mps.model.death import Death
-from pytest_mps.model.findings import Fault, Scope
+from pytest_mps.model.crash import Crash
+from pytest_mps.model.run_info import Fault, Scope
 from pytest_mps.model.sites import TEST
-from pytest_mps.session.attachment import project_of
 from pytest_mps.session.context import Context
-from pytest_mps.session.fixtures import device_taken_key
-from pytest_mps.session.history import History
-from pytest_mps.session.selection import selection_of
+from pytest_mps.session.resume.state import RunState
+from pytest_mps.session.runtest.report_data import project_of
 from pytest_mps.session.sharding import Sharding
 
 
 class ImportItem(pytest.Item):
     """`tests/test_x.py::<import>`. The runner reports how the import went."""
 
-    death: Death | None = None
+    crash: Crash | None = None
     # What the import raised, and pytest's account of it.
     error: BaseException | None = None
     error_text = ""
@@ -34,8 +32,8 @@ class ImportItem(pytest.Item):
         """Reached in a rerun, or if another plugin has taken the test loop."""
         if self.error:
             raise self.error
-        if self.death:
-            pytest.fail(self.death.describe("on import"), pytrace=False)
+        if self.crash:
+            pytest.fail(self.crash.describe("on import"), pytrace=False)
 
     def reportinfo(self) -> tuple[os.PathLike[str], int, str]:
         return self.path, 0, IMPORT
@@ -74,13 +72,13 @@ class LeaveOut:
 class ImportStandIns:
     """Adds an ImportItem to each file that is listed, is left out, or raises what may be listed."""
 
-    def __init__(self, context: Context, history: History, dead_files: Mapping[str, Death]) -> None:
+    def __init__(self, context: Context, state: RunState, crashed_files: Mapping[str, Crash]) -> None:
         self._context = context
-        self._history = history
+        self._state = state
         self._stood_in: set[str] = set()
-        self._dead = dead_files
+        self._crashed = crashed_files
         self._listed: set[str] = set()
-        self.left_out = set(self._dead)
+        self.left_out = set(self._crashed)
         self._read_manifest()
 
     def _read_manifest(self) -> None:
@@ -103,10 +101,10 @@ class ImportStandIns:
             return report
         if report.passed and (file in self.left_out or file in self._listed):
             item = ImportItem.from_parent(collector, name=IMPORT)
-            item.death, item.unread = self._dead.get(file), file in self.left_out
+            item.crash, item.unread = self._crashed.get(file), file in self.left_out
             report.result.insert(0, item)
             self._stood_in.add(file)
-        elif report.failed and (error := compat.collection_error(report)) and self._stands_in_for(file, error):
+        elif report.failed and (error := collection_error(report)) and self._stands_in_for(file, error):
             item = ImportItem.from_parent(collector, name=IMPORT)
             item.error, item.error_text, item.unread = error, report.longreprtext, True
             return pytest.CollectReport(file, "passed", None, [item], report.sections)
@@ -114,18 +112,18 @@ class ImportStandIns:
 
     def pytest_collection_finish(self) -> None:
         """Report the crashes on import for which no stand-in will run."""
-        for file, death in () if self._context.handoff.order.rerun else self._dead.items():
+        for file, crash in () if self._context.link.launch.rerun else self._crashed.items():
             entry = self._expected(f"{file}::{IMPORT}").entry
-            listed = entry is not None and (entry.is_instruction or entry.allows(death.outcome))
+            listed = entry is not None and (entry.is_instruction or entry.allows(crash.outcome))
             if file not in self._stood_in or (self._context.config.option.collectonly and not listed):
-                self._history.add(Fault(f"{file}::{IMPORT}", death.outcome.value, death.describe("on import")))
+                self._state.add(Fault(f"{file}::{IMPORT}", crash.outcome.value, crash.describe("on import")))
 
     def _stands_in_for(self, file: str, error: BaseException) -> bool:
         """Otherwise it stays a collection error. An update does not list a missing package or a typing mistake."""
         entry = self._expected(f"{file}::{IMPORT}").entry
         if file in self._listed or (entry is not None and entry.allows(f"fail:{type(error).__name__}")):
             return True
-        if self._context.settings.emulate and gaps.gap_behind(error):
+        if self._context.config.hook.pytest_mps_unchecked(error=error):
             return True
         return self._context.settings.confirm and not isinstance(error, ImportError | SyntaxError)
 
@@ -155,7 +153,7 @@ class CollectionNotes:
         self._narrowed = (
             any("::" in arg for arg in config.args)
             or any(config.getoption(option, False) for option in ("lf", "stepwise", "pyargs", "setuponly"))
-            or any(arg.startswith("--ignore") for arg in compat.with_args_files(config.invocation_params.args))
+            or any(arg.startswith("--ignore") for arg in with_args_files(config.invocation_params.args))
         )
         self._deselected = 0
         self._has_device_parameters = False

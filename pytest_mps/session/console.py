@@ -6,10 +6,9 @@ import os
 import sys
 
 from pytest_mps.process.children import flush_streams
-from pytest_mps.process.status import Counter
 from pytest_mps.process.stderr import pass_on_stderr
-from pytest_mps.process.system import move_high
-from pytest_mps.session.handoff import Handoff
+from pytest_mps.session.guard_link import GuardLink
+from pytest_mps.system.posix import move_high
 
 _SINKS = ("mute.out", "mute.err")
 
@@ -17,8 +16,8 @@ _SINKS = ("mute.out", "mute.err")
 class Console:
     """Works on descriptors, so that it holds for every plugin that prints."""
 
-    def __init__(self, handoff: Handoff) -> None:
-        self._box, self._status = handoff.box, handoff.status
+    def __init__(self, link: GuardLink) -> None:
+        self._run_dir, self._status = link.run_dir, link.status
         # The real standard output and error, while they are hidden.
         self._hidden: list[int] = []
         # Where the real standard error is.
@@ -35,23 +34,23 @@ class Console:
         flush_streams()
         for descriptor, sink in zip((1, self._stderr), _SINKS, strict=True):
             self._hidden.append(move_high(os.dup(descriptor)))
-            os.dup2(self._box.open(sink), descriptor, os.get_inheritable(descriptor))
+            os.dup2(self._run_dir.open(sink), descriptor, os.get_inheritable(descriptor))
 
     def unmute(self) -> None:
         """Also redirects the copies that were made meanwhile, as by pytest's capture."""
         if not self.muted:
             return
         flush_streams()
-        self._status[Counter.STDERR_SHOWN] = self._box.size("console.err")
+        self._status.shared.stderr_shown = self._run_dir.size("console.err")
         descriptors = list(map(int, os.listdir("/dev/fd")))
-        for real, sink in zip(self._hidden, map(self._box.open, _SINKS), strict=True):
+        for real, sink in zip(self._hidden, map(self._run_dir.open, _SINKS), strict=True):
             for descriptor in descriptors:
                 with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
                     if descriptor != sink and os.path.sameopenfile(descriptor, sink):
                         os.dup2(real, descriptor, os.get_inheritable(descriptor))
             os.close(real)
         self._hidden.clear()
-        self._box.clear(*_SINKS)
+        self._run_dir.clear(*_SINKS)
 
     def keep_native_stderr(self) -> None:
         """For -s and the like: Metal's last words go through a file, while Python's own go straight out as ever."""
@@ -64,16 +63,16 @@ class Console:
             vars(sys).update(stderr=stream, __stderr__=stream)
         if isinstance(sys.__stdout__, io.TextIOWrapper):
             sys.__stdout__.reconfigure(line_buffering=True)  # A crash must not swallow prints.
-        os.dup2(self._box.open("console.err"), 2)
+        os.dup2(self._run_dir.open("console.err"), 2)
 
     def start_test(self) -> None:
         if self._stderr != 2:
-            self._stderr_read = self._status[Counter.STDERR_BEFORE_TEST] = self._box.size("console.err")
+            self._stderr_read = self._status.shared.stderr_before_test = self._run_dir.size("console.err")
 
     def new_stderr(self) -> str:
         """What native code has written outside pytest's capture since the last call, which also passes it on."""
         if self._stderr == 2:
             return ""
-        pass_on_stderr(self._box, self._status, self._stderr)
-        since, self._stderr_read = self._stderr_read, self._box.size("console.err")
-        return self._box.tail("console.err", since) if self._stderr_read > since else ""
+        pass_on_stderr(self._run_dir, self._status, self._stderr)
+        since, self._stderr_read = self._stderr_read, self._run_dir.size("console.err")
+        return self._run_dir.tail("console.err", since) if self._stderr_read > since else ""

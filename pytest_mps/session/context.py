@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_mps import compat
+from pytest_mps.compat.pytest import worker_input
+from pytest_mps.config.selection import Selection
 from pytest_mps.devices.machine import Machine
 from pytest_mps.manifest.matching import Expectations
 from pytest_mps.model.device_names import Device
+from pytest_mps.protocol.settings import Settings
 from pytest_mps.session.console import Console
-from pytest_mps.session.handoff import Handoff
-from pytest_mps.session.selection import Selection
-from pytest_mps.session.settings import Settings
+from pytest_mps.session.guard_link import GuardLink
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Context:
     machine: Machine
     manifest_text: str
     expectations: Expectations
-    handoff: Handoff
+    link: GuardLink
     console: Console
     # How long after the run's first process this one was configured.
     seconds_late: float
@@ -35,4 +35,9 @@ class Context:
 
     @property
     def in_worker(self) -> bool:
-        return compat.worker_input(self.config) is not None
+        return worker_input(self.config) is not None
+
+    @property
+    def reports_run(self) -> bool:
+        """Whether this process gives pytest's reporting the whole run, which an xdist worker or a rerun does not."""
+        return not self.in_worker and not self.link.launch.rerun

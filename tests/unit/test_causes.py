@@ -7,8 +7,9 @@ import json
 import pytest
 
 from pytest_mps.model.advice import next_step
-from pytest_mps.model.causes import NEXT_STEPS, classify
-from pytest_mps.model.shapes import RULES
+from pytest_mps.model.causes import classify
+from pytest_mps.model.error_patterns import RULES
+from pytest_mps.model.kinds import KINDS
 
 FALLBACK = "UserWarning: The operator 'my::op' is not currently supported on the MPS backend and will fall back to run on the CPU."
 
@@ -68,7 +69,7 @@ def test_other_messages_of_the_same_shapes(message, kind, op):
 
 
 def test_every_kind_has_a_next_step():
-    assert {rule.kind for rule in RULES} | {"cpu-fallback", "other"} == set(NEXT_STEPS)
+    assert {rule.kind for rule in RULES} | {"cpu-fallback", "other"} == set(KINDS)
 
 
 OUT_OF_MEMORY = "MPS backend out of memory (MPS allocated: {}, other allocations: 1.00 KB, max allowed: 7.93 GB). Tried to allocate {} on shared pool."

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pytest_mps.process.memory import footprint
+from pytest_mps.system.memory import footprint
 
 # After a 16-byte UUID come ten 64-bit fields, of which the seventh is the resident size and the eighth the footprint.
 SOURCE = """

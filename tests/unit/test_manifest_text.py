@@ -13,8 +13,8 @@ from pytest_mps.manifest.entries import Entry, Manifest
 from pytest_mps.manifest.matching import Expectations
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
-from pytest_mps.process import files
 from pytest_mps.report.results import read_results
+from pytest_mps.system import files
 
 MAC = Environment("mps", "virtual", "2.13", "15", "off")
 CLEAN = """\

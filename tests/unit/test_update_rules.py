@@ -22,9 +22,11 @@ CUDA = Environment("cuda", "physical", "2.13", "", "off")
 ENVIRONMENTS = [CI, NEWER, LAPTOP, EMULATED, CUDA, CI._replace(fallback="on")]
 
 
-def seen(nodeid, observed, env=CI, **facts):
+def seen(nodeid, observed, env=CI, confirmation="confirmed", alone=(), **facts):
     outcome, _, exception = observed.partition(":")
-    return Record(nodeid, outcome, env, "float32", exception=exception, **{"confirmation": "confirmed", **facts})
+    return Record(nodeid, outcome, env, "float32", exception=exception, **facts).with_confirmation(
+        status=confirmation, alone=alone
+    )
 
 
 def run_of(env, outcomes, whole=False):

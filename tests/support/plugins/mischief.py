@@ -15,7 +15,7 @@ import faults
 import pytest
 from faults import abort, exit0, hang, hang_with_gil, kill, segfault  # noqa: F401
 
-from pytest_mps.process import journal
+from pytest_mps.protocol import journal
 
 CASES = json.loads((faults.HERE / "cases.json").read_text())
 _tries = Counter()

@@ -1,0 +1,167 @@
+"""What confirmation has established about each test, and the records that an update gets from it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from pytest_mps.confirm.bisect import Blame
+from pytest_mps.confirm.next_run import NextRun
+from pytest_mps.confirm.rerunner import is_crash, same
+from pytest_mps.manifest.entries import Entry, in_outcome_order
+from pytest_mps.manifest.matching import function_id
+from pytest_mps.manifest.syntax import format_entry
+from pytest_mps.model.outcomes import Outcome
+from pytest_mps.model.records import Record
+
+USE_RETRIES = (
+    "It does not happen alone, and isolating other tests does not stop it. Set mps_retries = 2 in the ini file."
+)
+PARTED = (
+    "It needs earlier tests, from which a crash, a restart or xdist has parted it. "
+    "Deal with that crash, or try --dist loadfile or a higher --mps-max-memory, and update again."
+)
+
+
+def isolate_it(record: Record) -> str:
+    line = format_entry(Entry(record.nodeid, ("isolate",)))
+    return f"It happens only after other tests, and isolating them does not stop it. Add this line: {line}"
+
+
+def list_it(record: Record, why: str, outcomes: tuple[str, ...]) -> str:
+    """Return advice that ends in a line which covers the test's whole function."""
+    entry = Entry(function_id(record.nodeid), in_outcome_order(set(outcomes) - {"skip"}))
+    return f"{why} add this line: {format_entry(entry)}"
+
+
+def confirmed(record: Record, again: Record) -> Record:
+    return record.with_confirmation(status="confirmed", alone=(again.as_listed,))
+
+
+def flaky(record: Record, others: Iterable[Record]) -> Record:
+    return record.with_confirmation(status="flaky", alone=tuple(other.as_listed for other in others))
+
+
+class ConfirmationState:
+    """A test is open while the manifest does not explain its latest outcome and nothing is settled about that."""
+
+    def __init__(self, run: NextRun) -> None:
+        self._run = run
+        # The outcomes in the run itself.
+        self.original = dict(run.records)
+        self.settled: dict[int, Record] = {}
+        self.blamed: Blame = defaultdict(list)
+
+    def open_tests(self) -> list[int]:
+        run = self._run
+        return [test for test, record in run.records.items() if not run.expected(record) and not self._holds(test)]
+
+    def _holds(self, test: int) -> bool:
+        settled = self.settled.get(test)
+        return settled is not None and (
+            settled.confirmation.status != "confirmed" or same(settled, self._run.records[test])
+        )
+
+    def leave_unlisted(self, test: int, advice: str, record: Record | None = None) -> None:
+        self.settled[test] = (record or self._run.records[test]).with_confirmation(status="victim", advice=advice)
+
+    def isolate(self, blame: Blame) -> bool:
+        """Rehearse with the culprits apart, and return whether they can be: they may need other tests, or be needed."""
+        run, culprits = self._run, {test for tests in blame.values() for test in tests}
+        before, processes, apart = dict(run.records), dict(run.process), set(run.apart)
+        shared = [test for test in run.suite_order if test in culprits or test not in apart]
+        enders, works = run.process_enders(), False
+        try:
+            if self._run_alone(culprits):
+                run.apart |= culprits
+                run.simulate()
+                together = [test for test in shared if test not in enders]
+                works = not (self._harms_a_test(before) or self._breaks_a_dependent_test(culprits, together, processes))
+        finally:
+            if not works:
+                run.records, run.process, run.apart = before, processes, apart
+        for victim, tests in blame.items() if works else ():
+            self.blamed[victim] += tests
+        return works
+
+    def _run_alone(self, culprits: set[int]) -> bool:
+        """Return whether each culprit ends alone as it did in company, or better."""
+        run = self._run
+        for test in sorted(culprits):
+            alone, before = run.rerunner.after([], test), run.records[test]
+            # One that died in company may have a failure of its own.
+            if alone is None or is_crash(alone) or _becomes_skip(before, alone):
+                return False
+            if not (same(alone, before) or run.is_fine(alone) or is_crash(before) or self._is_flaky(test)):
+                return False
+            run.records[test] = alone
+        return True
+
+    def _is_flaky(self, test: int) -> bool:
+        return test in self.settled and self.settled[test].confirmation.status == "flaky"
+
+    def _harms_a_test(self, before: dict[int, Record]) -> bool:
+        """Return whether a test now skips, or has stopped passing and does not pass alone either."""
+        run = self._run
+        if any(_becomes_skip(before[test], now) for test, now in run.records.items()):
+            return True
+        worse = [t for t, now in run.records.items() if before[t].outcome is Outcome.PASS and not run.is_fine(now)]
+        again = run.rerunner.screen(
+            [t for t in reversed(worse) if not is_crash(run.records[t]) and not self._is_flaky(t)]
+        )
+        return not all(map(run.is_fine, again.values()))
+
+    def _breaks_a_dependent_test(self, culprits: set[int], together: list[int], processes: dict[int, str]) -> bool:
+        """Return whether a test needs a culprit from which a crash or xdist had already parted it."""
+        run, seen = self._run, set[str]()
+        in_doubt = []
+        for test in together:
+            if test in culprits:
+                seen.add(processes[test])
+            elif seen - {processes[test]} and not run.is_fine(run.records[test]) and not self._is_flaky(test):
+                in_doubt.append(test)
+        if in_doubt:
+            start = together[: together.index(in_doubt[-1]) + 1]
+            # After a crash, the culprits' process is gone.
+            with_them = {
+                t: record for t, record in run.rerunner.search(start, until_crash=True) if not is_crash(record)
+            }
+            changed = [test for test in in_doubt if test in with_them and not same(with_them[test], run.records[test])]
+            without = dict(run.rerunner.search([test for test in start if test not in culprits])) if changed else {}
+            if any(not (run.is_fine(without.get(t)) or same(without.get(t), with_them[t])) for t in changed):
+                return True
+        crashing = (test for test in run.apart - culprits if is_crash(run.records[test]))
+        return not all(self._still_crashes(test, run.in_file_of(test, together), culprits) for test in crashing)
+
+    def _still_crashes(self, test: int, shared: list[int], culprits: set[int]) -> bool:
+        """A known crash that needs earlier tests is given only those of its file that are not isolated."""
+        run = self._run
+        earlier = [other for other in shared if run.position[other] < run.position[test]]
+        if culprits.isdisjoint(earlier):
+            return True
+        again = run.rerunner.after([other for other in earlier if other not in culprits], test)
+        return same(again, run.records[test]) or run.is_fine(again)
+
+    def vanished(self) -> list[int]:
+        """Tests that went wrong in the run and not in its rehearsal."""
+        run = self._run
+        gone = (test for test, record in run.records.items() if run.expected(record) and not self._holds(test))
+        return [test for test in gone if not run.expected(self.original[test])]
+
+    def records(self) -> dict[int, Record]:
+        """Those that differ from the run's."""
+        found = {test: self.original[test].with_confirmation(status="victim", cured=True) for test in self.vanished()}
+        for test in filter(self._holds, self.settled):
+            record, latest = self.settled[test], self._run.records[test]
+            if record.confirmation.status == "flaky" and not (
+                is_crash(latest) or latest.as_listed in (record.as_listed, *record.confirmation.alone)
+            ):
+                record = record.with_confirmation(alone=(*record.confirmation.alone, latest.as_listed))
+            found[test] = record._replace(verdict=self.original[test].verdict)
+        for victim, tests in self.blamed.items():
+            record = found.get(victim, self.original[victim])
+            culprits = tuple(self.original[test].nodeid for test in tests)
+            found[victim] = record.with_confirmation(culprits=culprits, cured=not record.confirmation.advice)
+        return found
+
+
+def _becomes_skip(before: Record, now: Record) -> bool:
+    return now.outcome is Outcome.SKIP and before.outcome is not Outcome.SKIP

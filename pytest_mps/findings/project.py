@@ -1,0 +1,104 @@
+"""Whose code a file is: the library's, its tests' or a dependency's. Nothing here imports torch."""
+
+import linecache
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from pytest_mps.model.paths import shown_path
+from pytest_mps.model.sites import DEPENDENCY, LIBRARY, TEST, Site
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+# They act for whoever has called them.
+_GO_BETWEENS = ("torch", "numpy", "pytest", "hypothesis", "typing_extensions")
+_RUNNER = re.compile(
+    r"^<(frozen |string>)|/runpy\.py$|/(_pytest|pluggy|pytest_mps|xdist|execnet|importlib)/|/pytest(/__main__\.py)?$"
+)
+_TEST_FOLDERS = frozenset(("test", "tests", "testing"))
+_IGNORE = re.compile(r"#\s*mps:\s*ignore\s*$", re.IGNORECASE)
+_CRASH_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
+_SOURCE_CHARS = 200
+
+
+def is_runner(filename: str) -> bool:
+    """Return whether a file is part of what runs the tests: pytest, xdist, Python's import system, or this package."""
+    return _RUNNER.search(filename.replace(os.sep, "/")) is not None
+
+
+class Project(dict[str, str]):
+    """Maps a file's name to its role, which is empty for Python, pytest and torch. It fills itself as it is asked."""
+
+    def __init__(self, root: Path, test_patterns: Sequence[str] = ()) -> None:
+        self._root = str(root)
+        # A suite that collects every file relies on `testpaths`, and its files are marked as they are collected.
+        self._test_patterns = (*(pattern for pattern in test_patterns if pattern not in ("*", "*.py")), "conftest.py")
+
+    def __missing__(self, filename: str) -> str:
+        role = self[filename] = self._role(filename)
+        return role
+
+    def is_own(self, filename: object) -> bool:
+        """Return whether a file is the project's own: its library's, or its tests'."""
+        return self[str(filename)] in (LIBRARY, TEST)
+
+    def _role(self, filename: str) -> str:
+        if filename.startswith("<"):
+            return TEST if filename.startswith("<doctest ") else ""
+        if is_runner(filename) or not filename.endswith(".py"):
+            return ""
+        if installed := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
+            package = installed[1].partition("/")[0].removesuffix(".py")
+            if package in _GO_BETWEENS or package.startswith("pytest_"):
+                return ""
+            if not self._source_of(installed[1]):
+                return DEPENDENCY
+        elif filename.startswith(_folders_of_go_betweens()):
+            return ""
+        path = Path(self.shown(filename))
+        # Of a file outside the rootdir, only the name counts.
+        folders = () if path.is_absolute() else path.parts[:-1]
+        is_test = any(fnmatch(path.name, pattern) or path.match(pattern) for pattern in self._test_patterns)
+        in_test_folder = _TEST_FOLDERS.intersection(folders) or (not folders and path.parent.name in _TEST_FOLDERS)
+        return TEST if is_test or in_test_folder else LIBRARY
+
+    def _source_of(self, installed: str) -> str:
+        """tox and `pip install .` test an installed copy of the project's own files."""
+        candidates = (installed, f"src/{installed}")
+        return next((path for path in candidates if os.path.isfile(os.path.join(self._root, path))), "")
+
+    def shown(self, filename: str) -> str:
+        if installed := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
+            return self._source_of(installed[1]) or installed[1]
+        return shown_path(filename, self._root)
+
+    def site(self, filename: str, line: int, kind: str = "", op: str = "", note: str = "") -> Site:
+        source = linecache.getline(filename, line).strip()
+        ignored = _IGNORE.search(source) is not None
+        return Site(self.shown(filename), line, self[filename], source[:_SOURCE_CHARS], kind, op, note, ignored)
+
+    def innermost(self, lines: Iterable[tuple[str, int]]) -> Site | None:
+        """Given a stack from the inside out, the project's own first line."""
+        own = (pair for pair in lines if self.is_own(pair[0]) and not pair[0].startswith("<"))
+        return next((self.site(filename, line or 0) for filename, line in own), None)
+
+    def site_of_error(self, error: BaseException) -> Site | None:
+        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        return self.innermost(reversed(frames))
+
+    def site_of_crash(self, frames: Iterable[str]) -> Site | None:
+        return self.innermost((match[1], int(match[2])) for match in map(_CRASH_FRAME.match, frames) if match)
+
+    def site_of_caller(self) -> Site | None:
+        return self.innermost((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+
+
+def _folders_of_go_betweens() -> tuple[str, ...]:
+    """Outside site-packages: Python's own, and a torch that was built from source."""
+    packages = (vars(sys.modules[name]) for name in _GO_BETWEENS if sys.modules.get(name))
+    folders = [sysconfig.get_path("stdlib"), *(path for package in packages for path in package.get("__path__", ()))]
+    return tuple(folder + os.sep for folder in folders)

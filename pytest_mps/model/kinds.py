@@ -1,0 +1,88 @@
+"""The kinds of failure, each with its advice. `error_patterns` says which messages have which kind."""
+
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    """What we say about failures of one kind."""
+
+    next_step: str
+    # What to change on the line of source, if that differs from the next step.
+    fix: str | None = None
+    # Advice that fits some messages better, each after the pattern of those messages. The first match wins.
+    special: tuple[tuple[str, str], ...] = ()
+    # Afterwards the GPU or its shader compiler may be broken for every process on the machine.
+    may_break_device: bool = False
+
+
+_WRONG_DEVICE = (
+    (
+        r"deserialize object on (?:a )?(?:CUDA|MPS) device",
+        "The file was saved from another device. Pass map_location to torch.load.",
+    ),
+    (
+        r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|CUDA is not available"
+        r"|torch\.cuda\.\w+Tensor not available|torch\._C' has no attribute '_cuda_|must be a CUDA tensor",
+        "The code asks for CUDA, which a Mac lacks. Take the device from the caller, or from an input tensor.",
+    ),
+    (
+        r"^(?=.*(?:device\(type='mps', index=0\)|'mps:0'))(?=.*(?:device\(type='mps'\)|(?<!type=)'mps')).*[=!]=",
+        "The devices mps and mps:0 are unequal, and a tensor's device has the index. Compare device.type.",
+    ),
+)
+_AUTOCAST = (
+    r"In MPS autocast, but the target dtype is not supported|MPS Autocast only supports",
+    "Autocast takes float16 or bfloat16. Pass one of them as its dtype, or turn it off.",
+)
+_OTHER_DTYPES = (
+    (r"complex128|ComplexDouble|complex<double>", "MPS lacks complex128. Use complex64, or do this step on the CPU."),
+    (
+        r"^(?!.*(?:float64|only)).*complex",
+        "MPS lacks complex numbers here, and float32 cannot stand in for them. Do this step on the CPU.",
+    ),
+    (
+        r"^(?!.*(?:float|half|double|only)).*\b(?:int64|long)\b",
+        "MPS lacks int64 here. Use int32 if the values fit, or do this step on the CPU.",
+    ),
+)
+
+KINDS = {
+    "metal-assertion": Kind("Metal aborted on these arguments. Get a reproducer with --mps-diagnose and report it."),
+    "graph-compile": Kind(
+        "The graph or shader did not compile. Look for mixed dtypes in one operator; on a virtual GPU, try another "
+        "macOS image or torch release.",
+        may_break_device=True,
+    ),
+    "missing-op": Kind(
+        "MPS has no kernel for it. Try a newer torch or PYTORCH_ENABLE_MPS_FALLBACK=1, and ask for the operator at "
+        "https://github.com/pytorch/pytorch/issues/141287.",
+        "MPS has no kernel for it. Do this step on the CPU, or set PYTORCH_ENABLE_MPS_FALLBACK=1.",
+    ),
+    "cpu-fallback": Kind("It ran on the CPU, which is right but slow. Try a newer torch, or avoid the operator."),
+    "unsupported-dtype": Kind(
+        "MPS lacks this dtype here. Use float32, or skip the dtype on MPS.",
+        "Use a dtype that MPS has, such as float32, or do this step on the CPU.",
+        (_AUTOCAST, *_OTHER_DTYPES),
+    ),
+    "unsupported-argument": Kind(
+        "The MPS kernel does not take this size or mode. Change it, or run the call on the CPU.", special=(_AUTOCAST,)
+    ),
+    "out-of-memory": Kind(
+        "Use smaller inputs or fewer workers. In a test run, --mps-max-memory replaces a process that has grown."
+    ),
+    "device-mismatch": Kind(
+        "A tensor or generator is on another device. Create it with device=, or move it with .to().",
+        "Make the tensor with device=x.device, or register it as a buffer of its module.",
+        _WRONG_DEVICE,
+    ),
+    "gpu-fault": Kind(
+        "The GPU dropped the work, so results are garbage. Check indices and sizes, and isolate the test.",
+        may_break_device=True,
+    ),
+    "bad-fork": Kind("The GPU was used across a fork. Use --mps-start=spawn, and the spawn context for workers."),
+    "wrong-result": Kind("The numbers differ. Find the operator with --mps-compare, and check the tolerance."),
+    "framework-error": Kind(
+        "The error is TensorFlow's or JAX's. Match the Metal plugin's version to the framework's, or run on the CPU."
+    ),
+    "other": Kind("No known MPS cause. See whether it also happens on the CPU.", "", (*_WRONG_DEVICE, _AUTOCAST)),
+}

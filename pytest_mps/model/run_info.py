@@ -1,0 +1,72 @@
+"""What a run learns besides the outcomes of its tests."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MAX_SHARDS = 1000
+
+
+class Fault(NamedTuple):
+    """Something that went wrong outside any one test, so that it cannot be listed in the manifest."""
+
+    nodeid: str
+    outcome: str
+    text: str
+
+    @property
+    def headline(self) -> str:
+        """The line of `text` that says most: a crash's first, and a traceback's last."""
+        return "".join(
+            self.text.strip().splitlines()[:1] if self.outcome != "fail" else self.text.strip().splitlines()[-1:]
+        )
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The same for a fault that several processes have, whose output may differ."""
+        return self.nodeid, self.headline
+
+
+class Stop(NamedTuple):
+    """Why no further test can get a true outcome, and the run's exit code."""
+
+    message: str
+    code: int = 3
+
+
+@dataclass(frozen=True)
+class Scope:
+    """How much of the suite a run took in."""
+
+    # The folders and files that were asked for, relative to the rootdir.
+    roots: tuple[str, ...] = ()
+    # Whether tests were deselected or named one by one.
+    narrowed: bool = False
+    # Collectors that were skipped or failed, so that nothing is known of the tests under them.
+    unread: tuple[str, ...] = ()
+    # Whether any test takes its device from our fixture, or has it among its parameters.
+    takes_device: bool = False
+    # A checksum of how files were dealt to shards.
+    dealing: str = ""
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What the process that ends a run, or an xdist worker, has to say about it."""
+
+    scope: Scope = Scope()
+    # The start method and the reason for it.
+    start: str = ""
+    notices: tuple[str, ...] = ()
+    stop: Stop | None = None
+    # Whether known crashes run ahead of the other tests, and so end no process that those share.
+    runs_ahead: bool = True
+
+    def merged(self, other: "RunInfo") -> "RunInfo":
+        """For xdist's workers, which all collect the same tests."""
+        return RunInfo(
+            scope=self.scope if self.scope.roots else other.scope,
+            start=self.start or other.start,
+            notices=tuple(dict.fromkeys((*self.notices, *other.notices))),
+            stop=self.stop or other.stop,
+            runs_ahead=self.runs_ahead and other.runs_ahead,
+        )

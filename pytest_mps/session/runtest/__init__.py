@@ -1,0 +1,1 @@
+"""Running each test, and giving pytest its reports. Start at `loop`."""

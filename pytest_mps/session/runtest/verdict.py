@@ -1,0 +1,82 @@
+"""One outcome for a test, over all of its phases and subtests, and the manifest's verdict on it."""
+
+from pytest_mps.compat.pytest import has_mark_in_effect, is_subtest
+from pytest_mps.manifest.verdict import judge
+from pytest_mps.model.outcomes import Outcome, Phase
+from pytest_mps.model.records import Record
+from pytest_mps.protocol.events import Error, ReportData
+from pytest_mps.session.runtest.attempt import Attempt, Step, final_steps
+from pytest_mps.session.runtest.planning import Plan, Route
+from pytest_mps.session.runtest.report_data import NO_DATA, project_of
+
+_PHASES = {phase.value: phase for phase in Phase}
+
+
+def judged(plan: Plan, attempt: Attempt, strict: bool) -> Record:
+    record = _observed(plan, attempt)
+    verdict = judge(record, plan.expectation, strict)
+    if plan.route is Route.NOT_RUN and not (plan.expectation.entry and plan.expectation.entry.is_instruction):
+        verdict = "xfailed"
+    return record._replace(verdict=verdict)
+
+
+def has_outcome(plan: Plan, attempt: Attempt) -> bool:
+    """Return whether the reports say how the test ended. A plugin may drop a test, or never make its retry."""
+    reports = [step.report for step in final_steps(attempt.steps)]
+    if attempt.crash or plan.route is Route.IMPORT or (reports and plan.item.config.getoption("setuponly", False)):
+        return True
+    return any(
+        not is_subtest(report) and (not report.passed or report.when not in ("setup", "teardown")) for report in reports
+    )
+
+
+def _observed(plan: Plan, attempt: Attempt) -> Record:
+    steps = final_steps(attempt.steps)
+    duration = attempt.seconds + sum(s.report.duration for s in attempt.steps if not is_subtest(s.report))
+    all_data = [step.data for step in attempt.steps if step.data != NO_DATA]
+    record = Record(
+        plan.nodeid,
+        Outcome.PASS,
+        plan.environment,
+        plan.dtype,
+        plan.expectation.text,
+        duration=round(duration, 6),
+        has_xfail_mark=plan.expectation.entry is not None and has_mark_in_effect(plan.item, "xfail"),
+    )
+    if all_data:
+        record = _with_report_data(record, all_data)
+    if attempt.crash is not None:
+        site = project_of(plan.item.config).site_of_crash(attempt.crash.frames)
+        return record.with_crash(attempt.crash, attempt.phase).at(site)
+    if failure := next((step for step in steps if step.is_own_failure), None):
+        failed = _failed(record, failure)
+        return failed._replace(phase=Phase.IMPORT) if plan.route is Route.IMPORT else failed
+    if skip := next((step for step in steps if step.report.skipped and not is_subtest(step.report)), None):
+        error = skip.data.error
+        if hasattr(skip.report, "wasxfail") and not (error and error.exception == "XFailed"):
+            return _failed(record, skip)._replace(marked_xfail=True)
+        return record._replace(outcome=Outcome.SKIP, phase=_phase(skip))
+    return record
+
+
+def _with_report_data(record: Record, all_data: list[ReportData]) -> Record:
+    sites = tuple(dict.fromkeys(site for data in all_data for site in data.sites))
+    return record._replace(
+        fallbacks=tuple(dict.fromkeys(op for data in all_data for op in data.fallbacks)),
+        uncompared=tuple(dict.fromkeys(op for data in all_data for op in data.uncompared)),
+        site=sites[0] if sites else None,
+        sites=sites,
+        on_device=any(data.on_device for data in all_data),
+        unchecked=next(filter(None, (data.unchecked for data in all_data)), ""),
+    )
+
+
+def _failed(record: Record, step: Step) -> Record:
+    error = step.data.error or Error("", str(step.report.longrepr)[:4000])
+    failed = record._replace(outcome=Outcome.FAIL, phase=_phase(step), exception=error.exception)
+    return failed.with_message(error.message).at(error.site)
+
+
+def _phase(step: Step) -> Phase:
+    """A plugin that makes its own reports may give them any `when`."""
+    return _PHASES.get(step.report.when, Phase.CALL)

@@ -1,0 +1,1 @@
+"""The header and the closing section that we add to pytest's output."""

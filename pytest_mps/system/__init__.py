@@ -1,0 +1,1 @@
+"""Files, memory, threads and imports: what we need of the operating system and of Python."""
