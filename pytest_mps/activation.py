@@ -44,7 +44,7 @@ class Activation:
         self._worker = None if link else worker_globals()
         if link and link.launch.rerun:
             vars(typed).update(mps_isolate="shared", usepdb=False, trace=False)
-        if not (link or self._worker or getattr(typed, "collectonly", False)):
+        if not (link or self._worker):
             stale_results.discard(config, typed)
         self._asked = self._settings = read_settings(config, typed)
         self._terminal = terminal_writer(config)
@@ -72,7 +72,7 @@ class Activation:
         return Role.GUARD if needs_new_process or self._settings.isolate != "off" else Role.UNGUARDED
 
     def _prepare_torch(self) -> bool:
-        """Returns whether it is too late for this process, because a plugin has loaded torch."""
+        """Return whether it is too late for this process, because a plugin has loaded torch."""
         too_late = False
         if wanted := self._settings.fallback:
             # torch reads the variable as it loads.
@@ -131,7 +131,7 @@ class Activation:
             return guard_run(invocation, self._settings, self._terminal, at_end)
 
     def finish(self, code: int) -> int:
-        """The run's exit code, given pytest's."""
+        """Return the run's exit code, given pytest's."""
         code = self.setup.exit_code(code) if self.setup else code
         if self._finisher:
             from pytest_mps.guard.main import finish_unguarded
@@ -156,6 +156,6 @@ class _FollowJournal:
 
 
 def _is_being_debugged() -> bool:
-    """Its breakpoints are set in this process."""
+    """Return whether a debugger has set its breakpoints in this process."""
     tracer = getattr(sys.gettrace(), "__module__", None) or ""
     return tracer in ("bdb", "pdb") or any(name in sys.modules for name in _DEBUGGERS)

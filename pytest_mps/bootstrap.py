@@ -79,7 +79,7 @@ def _pose_as(invocation: Invocation) -> None:
 
 
 def _prepare_torch(link: GuardLink) -> None:
-    """A spare loads torch before its turn, if an earlier process has noted which torch and with which variables."""
+    """Import torch in a spare process, if an earlier one has noted which torch and with which variables."""
     at_start = dict(os.environ)
 
     @contextlib.contextmanager

@@ -81,7 +81,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
 
 
 def _code_of_later_hooks(config: pytest.Config) -> set[object]:
-    """pluggy lists hooks in the reverse of the order in which it calls them."""
+    """Return the code of the hooks that run after the conftests'.
+
+    pluggy lists hooks in the reverse of the order in which it calls them.
+    """
     later = set()
     for hook in config.hook.pytest_generate_tests.get_hookimpls():
         if hook.plugin_name.endswith("conftest.py"):

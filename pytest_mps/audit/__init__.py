@@ -1,1 +1,1 @@
-"""Finding the lines that will break on a Mac. `project` names the site of any failure; the rest is `--mps-audit`."""
+"""`--mps-audit`: finds the lines that will break on a Mac. Start at `plugin`, then `auditor` and `mode`."""

@@ -29,7 +29,7 @@ __tracebackhide__ = True
 
 
 class Auditor:
-    """`report` is told of each site, once in each test."""
+    """The parts of an audit, wired together. `report` is told of each site, once in each test."""
 
     def __init__(self, project: Project, report: Callable[[Site], object], is_script: bool = False) -> None:
         device = operators.registered()
@@ -47,7 +47,11 @@ class Auditor:
         self._for_good.enter_context(self._mode)
 
     def start_test(self, filename: str, placing: bool, on_mps: bool, in_float64: bool = False) -> None:
-        """`placing` is for a test that takes no device. One that does is `on_mps`, or is its twin for the CPU."""
+        """Begin auditing a test.
+
+        With `placing`, the test takes no device, so its tensors are moved for it. One that takes a device is either
+        `on_mps` or its twin for the CPU.
+        """
         self._collecting = False
         self._origins.placing, self._origins.test_chose_mps = placing, on_mps
         self._mode.doubles, self._mode.reached = Doubles(self._project, in_float64), False
@@ -104,7 +108,7 @@ class Auditor:
 
 
 def _allow_habits() -> None:
-    """What tests do that is right on the CPU, and that their author would write in another way for a Mac."""
+    """Tolerate what tests do that is right on the CPU, and that their author would rewrite for a Mac."""
     from torch.multiprocessing.reductions import reduce_tensor
 
     @_around(*compare_attributes())
@@ -127,7 +131,7 @@ def _allow_habits() -> None:
 
 
 def _around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replaces a function with one that is given the original first."""
+    """Replace a function with one that is given the original first."""
 
     def replace(wrapper: Callable[..., Any]) -> None:
         original = getattr(owner, name)

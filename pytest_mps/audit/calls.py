@@ -71,7 +71,7 @@ class TorchCall:
         return any(tensor.is_mps for tensor in self.tensors) or any(map(_is_mps_device, values))
 
     def run_on(self, device: torch.device) -> Any:
-        """With every tensor and device among its arguments changed to `device`."""
+        """Make the call with every tensor and device among its arguments changed to `device`."""
 
         def moved(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
@@ -97,7 +97,7 @@ def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether it has memory of its own, of a sort that the device can hold."""
+    """Return whether a tensor has memory of its own, of a sort that the device can hold."""
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         return False
     wrapped = is_wrapper(tensor)
@@ -105,14 +105,14 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def across(tensor: torch.Tensor) -> torch.Tensor:
-    """The same memory, as a tensor on the other one of the CPU and the device. Autograd does not follow it."""
+    """Return a CPU tensor's memory as a device tensor, or the reverse. Autograd does not follow it."""
     with torch.inference_mode(tensor.is_inference()):
         result: torch.Tensor = torch.ops.pytest_mps_memory.across(tensor)
     return result
 
 
 def on_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Shares the memory where it can, so that a change in place reaches the original."""
+    """Move a tensor, sharing its memory where possible, so that a change in place reaches the original."""
     if tensor.device == device or tensor.is_meta:
         return tensor
     is_followed = tensor.requires_grad or in_functorch_transform() or is_jit_tracing()

@@ -28,7 +28,7 @@ class _Upload(NamedTuple):
 
 
 class Copies:
-    """Those that no one has waited for yet."""
+    """Tracks the non-blocking copies that nothing has waited for yet."""
 
     def __init__(self, project: Project, collector: SiteCollector, hear_waits: Callable[[bool], None]) -> None:
         self._project = project
@@ -38,7 +38,7 @@ class Copies:
         self.downloads: list[tuple[tuple[str, int], weakref.ref[torch.UntypedStorage]]] = []
 
     def copying(self, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
-        """Between the CPU and the device."""
+        """Note a copy between the CPU and the device."""
         on_cpu = source if source.is_cpu else target
         if not non_blocking:
             return self.waited()
@@ -59,12 +59,14 @@ class Copies:
             self._report(place, FREED)
 
     def used(self, tensors: Sequence[torch.Tensor], downloads: Sequence[tuple[tuple[str, int], Any]]) -> None:
+        """Report the downloads whose result is among `tensors`, and so is read too early."""
         storages = [tensor.untyped_storage() for tensor in tensors if tensor.is_cpu and is_plain(tensor)]
         for place, storage in downloads:
             if any(storage() is other for other in storages):
                 self._report(place, READ)
 
     def waited(self) -> None:
+        """Report the uploads whose source has changed, now that the device has caught up."""
         uploads = self._uploads
         self.forget()
         with DisableTorchFunction():

@@ -15,7 +15,7 @@ _SPELLED_OUT = re.compile(r"float64|complex128|[dD]ouble|dtype=float\b")
 
 
 class Doubles:
-    """For one test."""
+    """Decides, within one test, whether float64 is the library's choice or the test's."""
 
     def __init__(self, project: Project, in_parameters: bool = False) -> None:
         self._project = project
@@ -24,7 +24,7 @@ class Doubles:
         self._started_in: tuple[int, int] | None = None
 
     def starts_here(self, call: TorchCall, stack: Stack) -> bool:
-        """For a call of the library's that has made float64 on the device from none."""
+        """Return whether the library is the origin of the float64 that `call` has made on the device."""
         by_variable = _holds_double((*call.args[1:], *call.kwargs.values())) and not _SPELLED_OUT.search(stack.source)
         if by_variable or torch.get_default_dtype() in DOUBLES:
             return not (self.test_uses_them(stack) or self._library_holds_them(stack))
@@ -34,6 +34,7 @@ class Doubles:
         return True
 
     def test_uses_them(self, stack: Stack) -> bool:
+        """Return whether the test itself works in float64."""
         self.test_has_them = (
             self.test_has_them
             or torch.get_default_dtype() in DOUBLES
@@ -51,7 +52,7 @@ class Doubles:
 
 
 def _holds_double(values: Iterable[object]) -> bool:
-    """As a dtype, or as a tensor on the device."""
+    """Return whether any value is a 64-bit float dtype, or a device tensor of one."""
     return any(
         (value.is_mps and value.dtype in DOUBLES)
         if isinstance(value, torch.Tensor)

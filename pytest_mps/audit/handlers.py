@@ -6,7 +6,10 @@ from functools import cache
 
 
 def catches(filename: str, line: int, error: str, even_any: bool) -> bool:
-    """`even_any` counts `except Exception` too, which far from the call is seldom meant for it."""
+    """Return whether a `try` around the line handles `error` without raising again.
+
+    `even_any` counts `except Exception` too, which far from the call is seldom meant for it.
+    """
     names = {error, *(["RuntimeError"] if error == "NotImplementedError" else []), *(["Exception"] if even_any else [])}
     return any(line in lines and not names.isdisjoint(caught) for lines, caught in _guarded_lines(filename))
 

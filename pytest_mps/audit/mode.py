@@ -44,7 +44,7 @@ _ERRORS = (RuntimeError, TypeError, ValueError, AssertionError)
 
 
 class AuditMode(TorchFunctionMode):
-    """Is in effect for as long as the process lasts."""
+    """The torch function mode of an audit. It stays on for as long as the process lasts."""
 
     def __init__(self, project: Project, origins: Origins, collector: SiteCollector, copies: Copies) -> None:
         self._project, self._origins, self._collector, self._copies = project, origins, collector, copies
@@ -129,7 +129,7 @@ class AuditMode(TorchFunctionMode):
             self._copies.used(tensors, downloads)
 
     def conclude(self, call: TorchCall, result: Any) -> Any:
-        """Returns the result, which may have moved to the device."""
+        """Check a finished call, and return its result, which may have moved to the device."""
         if call.mixed:
             self._collector.mismatch(call.tensors, call.name)
         if isinstance(result, Tensor):
@@ -181,7 +181,7 @@ class AuditMode(TorchFunctionMode):
             self._collector.refusal("unsupported-dtype", call.name, "TypeError")
 
     def _moving_module_state(self, tensors: list[Tensor]) -> None:
-        """A float64 buffer fails in the user's `.to("mps")`, but the line to change is the one that made it."""
+        """Report a module's float64 buffers on the lines that made them, not on the `.to("mps")` that fails."""
         stack = Stack.now(self._project)
         for tensor in tensors:
             origin = self._origins.recorded(tensor)
@@ -193,7 +193,7 @@ class AuditMode(TorchFunctionMode):
 
 
 def _is_direct(stack: Stack) -> bool:
-    """Whether the caller's own line is the call, and not a step of torch's Python, such as a DataLoader's."""
+    """Return whether the caller's own line is the call, and not a step of torch's Python, such as a DataLoader's."""
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back

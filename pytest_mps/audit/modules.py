@@ -21,7 +21,7 @@ class _Made(NamedTuple):
 
 
 class Modules:
-    """A module that the library makes and uses within one call stays where it is."""
+    """Tracks new modules, and moves the test's. One that the library makes and uses in one call stays."""
 
     def __init__(self, origins: Origins, before_moving: Callable[[list[torch.Tensor]], None]) -> None:
         self._origins = origins
@@ -31,7 +31,7 @@ class Modules:
         self._imported: dict[str, list[_Made]] = {}
 
     def made(self, module: torch.nn.Module, stack: Stack, collecting: bool) -> None:
-        """Is called from within its constructor."""
+        """Note a module that is under construction, to be moved once it is the test's."""
         if stack.test is None or (stack.entry and stack.entry.f_code.co_name == "<module>"):
             return
         constructor, *outer = _module_constructors(module)
@@ -44,6 +44,7 @@ class Modules:
         self.waiting = self._imported.pop(filename, [])
 
     def move_finished(self) -> None:
+        """Move the modules whose construction is over."""
         running = set(outwards(sys._getframe()))
         finished = [made for made in self.waiting if made.maker not in running]
         if finished:
@@ -69,13 +70,13 @@ class Modules:
 
 
 def _attributes(module: torch.nn.Module) -> dict[int, torch.Tensor]:
-    """The CPU tensors that it and its parts hold as plain attributes."""
+    """Return the CPU tensors that a module and its submodules hold as plain attributes."""
     held = (value for member in members_of(module) for value in contents(vars(member).values(), depth=1))
     return {id(value): value for value in held if isinstance(value, torch.Tensor) and value.is_cpu}
 
 
 def _module_constructors(module: torch.nn.Module) -> list[FrameType]:
-    """The outermost frame of this module's constructor, then those of the modules whose constructors have called it."""
+    """Return the outermost frame of this module's constructor, then those of enclosing modules'."""
     own, others = sys._getframe(), []
     for frame in outwards(own):
         if frame.f_code.co_name == "__init__":

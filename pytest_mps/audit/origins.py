@@ -10,7 +10,7 @@ from pytest_mps.compat.torch import in_functorch_transform
 from pytest_mps.findings.project import Project
 from pytest_mps.model.sites import TEST
 
-# An owner besides the roles of files: it is on the CPU by the test's choice, or for want of emulation.
+# An owner besides the roles of files: it is on the CPU by the test's choice, or for lack of emulation.
 BLAMELESS = "blameless"
 _ATTRIBUTE = "_pytest_mps_origin"
 
@@ -42,6 +42,7 @@ class Origins:
         self.test_chose_mps = False
 
     def recorded(self, tensor: torch.Tensor) -> Origin | None:
+        """Return the origin that is noted on a tensor's storage, if any."""
         return getattr(tensor.untyped_storage(), _ATTRIBUTE, None) if is_plain(tensor) else _BLAMELESS
 
     def record(self, tensor: torch.Tensor, origin: Origin = _BLAMELESS) -> None:
@@ -49,7 +50,7 @@ class Origins:
             setattr(tensor.untyped_storage(), _ATTRIBUTE, origin)
 
     def of(self, tensor: torch.Tensor, stack: Stack) -> Origin:
-        """One that the library has returned, and that the test passes back, has become the test's."""
+        """Return a CPU tensor's origin. One that the library has returned, and the test passes back, is the test's."""
         origin = self.recorded(tensor)
         if origin and (not origin.is_to_blame or stack.role == TEST or origin.visit == stack.visit):
             return origin
@@ -62,7 +63,7 @@ class Origins:
         return origin
 
     def note_result(self, result: torch.Tensor, call: TorchCall, stack: Stack) -> Origin:
-        """For a CPU tensor that `call` has returned."""
+        """Record and return the origin of a CPU tensor that `call` has returned."""
         if origin := self.recorded(result):
             return origin
         origin = self._origin_of_result(call, stack)
@@ -83,14 +84,14 @@ class Origins:
         return Origin(stack.role, stack.place, stack.visit)
 
     def _has_only_mps(self, stack: Stack) -> bool:
-        """If not, the library may just be following a tensor that the test has left on the CPU."""
+        """Return whether the test has passed only device tensors. If not, the library may be following them."""
         handed_over = stack.handed_over(self._project, only_arguments=True)
         return self.test_chose_mps and not any(
             isinstance(t, torch.Tensor) and t.is_cpu and t.dim() for t in handed_over
         )
 
     def place(self, tensor: torch.Tensor) -> bool:
-        """Moves a test's tensor to the device in place, if that can be done."""
+        """Move a test's tensor to the device in place, if that can be done."""
         if not (self.placing and tensor.is_leaf and tensor.grad is None and is_plain(tensor)):
             return False
         if in_functorch_transform() or torch.nn.parameter.is_lazy(tensor):

@@ -20,7 +20,7 @@ _EXPECTATIONS = frozenset(("expected", "out", "output", "result"))
 
 
 class Audit:
-    """Is registered before any conftest loads, to see what the suite makes on import."""
+    """The audit's pytest plugin. It is registered before any conftest loads, to see what the suite makes on import."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -60,7 +60,7 @@ class Audit:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
-        """A suite's own `device`, from a fixture or a parameter, becomes mps where it would be the CPU."""
+        """Turn a suite's own `device`, from a fixture or a parameter, into mps where it would be the CPU."""
         __tracebackhide__ = True
         value = yield
         is_cpu = _is_device_name(fixturedef.argname) and names.as_device(value) == names.CPU

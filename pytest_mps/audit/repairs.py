@@ -20,16 +20,17 @@ _TO_NUMPY = ("numpy", "__array__")
 
 
 class Repairs:
-    """torch checks some devices above the shim, and the emulation lacks some things."""
+    """Retries failed calls. torch checks some devices above the shim, and the emulation lacks some things."""
 
     def __init__(self, project: Project, origins: Origins, collector: SiteCollector) -> None:
         self._project, self._origins, self._collector = project, origins, collector
 
     def applies(self, call: TorchCall) -> bool:
+        """Return whether a failed call involves the device, and can be made a second time."""
         return call.name not in _ONLY_ONCE and (call.involves_mps or _mps_generator(call) is not None)
 
     def retry(self, call: TorchCall, error: Exception) -> Any:
-        """Raises what the CPU raises."""
+        """Make a failed call again on one device, and report why it failed. Raises what the CPU raises."""
         if not call.involves_mps:
             return self._with_cpu_generator(call)
         tensors, written = call.tensors, call.written

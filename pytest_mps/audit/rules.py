@@ -21,13 +21,13 @@ _WAITING = ("_local_scalar_dense", "equal", "nonzero", "masked_select")
 
 
 def extra_rows() -> list[Limit]:
-    """What the shim must ask about, besides the limits."""
+    """Return the calls that the shim must ask about in an audit, besides the limits."""
     watching = partial(Limit, releases=range(0), source="", message="", example="")
     return [*WRONG_RESULTS, watching(_WAITING), watching(("copy",), trigger=Trigger.SCALAR)]
 
 
 class AuditRules(Rules):
-    """Each method is called by the shim, as those of Rules are."""
+    """Rules that report a refusal and let the call go on. The shim calls each method by name."""
 
     def __init__(
         self,

@@ -41,6 +41,7 @@ class SiteCollector:
         self._forward_calls.clear()
 
     def at(self, place: tuple[str, int], kind: str, op: str, note: str = "") -> None:
+        """Report a line, once for each kind in a test. Within a call, it counts only if the call succeeds."""
         if self._project[place[0]] in ("", TEST) and not (self.is_script and place[0]):
             return
         if (*place, kind) not in self._reported:
@@ -53,14 +54,14 @@ class SiteCollector:
         self._report(site)
 
     def discard(self, call: TorchCall) -> None:
-        """It has failed, so another call on the same lines may be reported."""
+        """Drop the sites of a call that has failed, so that another call on the same lines may be reported."""
         if call.sites:
             call.sites.clear()
             self._reported.clear()
             self._blamed.clear()
 
     def refusal(self, kind: str, op: str, error: str, note: str = "") -> None:
-        """The running operator would have raised `error`."""
+        """Report that the running operator would have raised `error` on a Mac, unless the library handles that."""
         stack, node = Stack.now(self._project), current_autograd_node()
         if node is not None and self.running.call is None:
             self.at(self._forward_place(node_number(node)), kind, op, f"In the backward pass. {note}".strip())
@@ -68,7 +69,7 @@ class SiteCollector:
             self.at(stack.place, kind, op, note)
 
     def mismatch(self, tensors: Sequence[torch.Tensor], op: str) -> None:
-        """The running call has CPU tensors among those on the device."""
+        """Report a call that has CPU tensors among those on the device, if the library has made them."""
         stack = Stack.now(self._project)
         on_cpu = [tensor for tensor in tensors if tensor.is_cpu]
         for tensor in [tensor for tensor in on_cpu if tensor.dim()] or on_cpu:
@@ -80,7 +81,7 @@ class SiteCollector:
                 self.from_library(stack, op, origin.owner == LIBRARY, origin.place)
 
     def from_library(self, stack: Stack, op: str, is_its_own: bool = True, made: tuple[str, int] = ("", 0)) -> None:
-        """A mismatch. If the library has brought it about, the site is the library's line even within a dependency."""
+        """Report a device mismatch. If the library has caused it, the site is its line even within a dependency."""
         if stack.role in ("", TEST) or self._is_handled(stack, "TypeError" if op == "numpy" else "RuntimeError"):
             return
         own = (
@@ -99,7 +100,7 @@ class SiteCollector:
         return any(handlers.catches(*place_of(frame), error, even_any=frame is stack.caller) for frame in frames)
 
     def note_forward_call(self, stack: Stack) -> None:
-        """The backward pass has no Python frames, but autograd numbers its nodes."""
+        """Remember the line of the next autograd node, since the backward pass has no Python frames."""
         if len(self._forward_calls) > _MOST_FORWARD_CALLS:
             del self._forward_calls[: _MOST_FORWARD_CALLS // 2]
         self._forward_calls.append((next_node_number(), *stack.place))

@@ -30,6 +30,7 @@ class Stack(NamedTuple):
 
     @classmethod
     def now(cls, project: Project) -> "Stack":
+        """Return the stack of the running call."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and not project[frame.f_code.co_filename]:
             frame = frame.f_back
@@ -70,9 +71,9 @@ class Stack(NamedTuple):
         return (frame for frame in outwards(self.test) if project[frame.f_code.co_filename] == TEST)
 
     def handed_over(self, project: Project, only_arguments: bool = False) -> Iterator[Any]:
-        """What test code has passed in or holds, and so what a Mac's user would have moved.
+        """Yield what test code has passed in or holds, and so what a Mac's user would have moved.
 
-        An object's own attributes are its own business, unless it offers to move them.
+        The attributes of `self` count only if its class defines `.to()`.
         """
         arguments = arguments_of(self.entry) if self.entry else {}
         owner = arguments.pop("self", None)
@@ -87,6 +88,7 @@ def place_of(frame: FrameType) -> tuple[str, int]:
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame and its callers."""
     while frame is not None:
         yield frame
         frame = frame.f_back
@@ -100,7 +102,7 @@ def arguments_of(frame: FrameType) -> dict[str, Any]:
 
 
 def contents(values: Iterable[Any], attributes: bool = False, depth: int = _DEEPEST) -> Iterator[Any]:
-    """The values and what they contain. Of a module, that is what its `to` would move."""
+    """Yield the values and what they contain. Of a module, that is what its `to` would move."""
     for _, value in zip(range(_MOST_ITEMS), list(values), strict=False):
         kind = type(value)
         if issubclass(kind, _PLAIN):
@@ -119,7 +121,7 @@ def contents(values: Iterable[Any], attributes: bool = False, depth: int = _DEEP
 
 
 def members_of(module: torch.nn.Module) -> list[torch.nn.Module]:
-    """Itself and its parts. It may be only half made, and may override the usual ways to ask."""
+    """Return a module and its submodules. It may be only half made, and may override `modules()`."""
     found, seen = [module], {id(module)}
     for member in found:
         for _, child in vars(member).get("_modules", {}).items():

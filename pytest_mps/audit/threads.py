@@ -18,7 +18,7 @@ _PAUSE_SECONDS, _MOST_PAUSES = 0.05, 10
 
 
 class Threads:
-    """Only threads that the library has started count. A test's own are its habit."""
+    """Detects threads that overlap on the device. Ignores those that test code has started."""
 
     def __init__(self, project: Project, collector: SiteCollector) -> None:
         self._project = project
@@ -35,7 +35,7 @@ class Threads:
             self._of_the_library.add(thread)
 
     def entering(self, op: str, crowded: bool) -> None:
-        """An operator starts in another thread than the last one did. It is `crowded` if one is still running."""
+        """Note that an operator starts in another thread than the last. It is `crowded` if one is still running."""
         # Autograd's own thread works while the caller of backward() waits.
         if self._found or not self._of_the_library or in_backward_pass():
             return

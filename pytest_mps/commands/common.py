@@ -9,7 +9,7 @@ from pytest_mps.system import files
 
 
 def read_input(name: str) -> str:
-    """A file, or standard input for "-". Logs hold stray bytes, which are no reason to refuse them."""
+    """Read a file, or standard input for "-". Logs hold stray bytes, which are no reason to refuse them."""
     data = files.read_stream(sys.stdin.buffer, "standard input") if name == "-" else files.read_bytes(Path(name))
     return files.decode(data, name, errors="replace")
 

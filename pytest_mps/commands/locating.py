@@ -30,7 +30,10 @@ def manifest_path(args: argparse.Namespace) -> Path:
 
 
 def locate(args: argparse.Namespace, pytest_args: Sequence[str] = ()) -> Location:
-    """With no pytest config the rootdir depends on where pytest starts, so a manifest further up marks it."""
+    """Return the manifest and the rootdir.
+
+    With no pytest config the rootdir depends on where pytest starts, so a manifest further up marks it.
+    """
     rootdir, configured, named = _ask_pytest(pytest_args)
     manifest = Path(args.manifest or named or rootdir / DEFAULT_NAME)
     if not (configured or args.manifest or named):
@@ -51,7 +54,7 @@ def _nearest_manifest(start: Path) -> Path | None:
 
 
 def _ask_pytest(pytest_args: Sequence[str]) -> tuple[Path, bool, str | None]:
-    """Its rootdir, whether it has a config file, and the manifest that its options name."""
+    """Return pytest's rootdir, whether it has a config file, and the manifest that its options name."""
     with tempfile.TemporaryDirectory(prefix="pytest-mps-") as folder:
         answer = Path(folder, "location.json")
         command = [

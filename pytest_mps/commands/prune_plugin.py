@@ -32,7 +32,7 @@ class _InventoryWriter:
         )
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        """A test that is deselected later still exists."""
+        """Note a test now: one that is deselected later still exists."""
         if isinstance(item, ImportItem):
             self._inventory.unread += [item.nodeid.partition("::")[0]] if item.unread else []
         else:

@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_raised_late(error: str, cause: Cause) -> bool:
-    """A GPU reports these at the next wait, which may be on any later line."""
+    """Return whether a GPU reports this error at its next wait, which may be on any later line."""
     return error.startswith("AcceleratorError") or cause.kind == "gpu-fault"
 
 
@@ -119,7 +119,7 @@ def _report_audit(result: "ScriptResult") -> int:
 
 
 def _tell(lines: Iterable[str]) -> None:
-    """Standard output is the script's alone."""
+    """Print to standard error, since standard output is the script's."""
     for line in lines:
         print(f"pytest-mps: {inert(line)}".rstrip(), file=sys.stderr)
 

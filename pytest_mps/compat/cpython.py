@@ -4,7 +4,7 @@ import atexit
 
 
 def interpreter_flags() -> list[str]:
-    """This Python's -O, -W, -X and the like, as multiprocessing passes them on."""
+    """Return this Python's -O, -W, -X and the like, as multiprocessing passes them on."""
     import subprocess
 
     return list(vars(subprocess)["_args_from_interpreter_flags"]())
@@ -19,7 +19,14 @@ def run_exit_handlers() -> None:
 
 
 def run_module_as_main(name: str) -> None:
-    """What `python -m` calls. Unlike `runpy.run_module`, it leaves the module in place for threads and exit hooks."""
+    """Run a module as `python -m` does. Unlike `runpy.run_module`, leave it in place for threads."""
     import runpy
 
     vars(runpy)["_run_module_as_main"](name)
+
+
+def exit_interpreter() -> None:
+    """Exit with status 0 as the end of a script does, with exit handlers and destructors, but unwind no frame."""
+    import ctypes
+
+    ctypes.pythonapi.Py_Exit(0)

@@ -24,7 +24,7 @@ def _open(value: object) -> Any:
 
 
 def option_dest(parser: pytest.Parser, flag: str) -> str | None:
-    """The attribute under which `flag` is stored, or None if nobody has defined it."""
+    """Return the attribute under which `flag` is stored, or None if nobody has defined it."""
     for group in (parser._anonymous, *parser._groups):
         for option in group.options:
             if flag in option.names():
@@ -57,7 +57,7 @@ def parser_of(config: pytest.Config) -> pytest.Parser:
 
 
 def config_of(pluginmanager: pytest.PytestPluginManager) -> pytest.Config:
-    """For `pytest_addoption`, which is not given it."""
+    """Return the config in `pytest_addoption`, which is not given it."""
     config: pytest.Config = _open(pluginmanager.get_plugin("pytestconfig"))
     return config
 
@@ -73,12 +73,12 @@ def ini_text(config: pytest.Config, name: str) -> str:
 
 
 def fixture_definitions(metafunc: pytest.Metafunc, name: str) -> Sequence[pytest.FixtureDef[Any]]:
-    """The definitions of `name` that a test can see; the last one wins."""
+    """Return the definitions of `name` that a test can see; the last one wins."""
     return metafunc._arg2fixturedefs.get(name) or ()
 
 
 def fixtures_of(item: pytest.Item) -> set[pytest.FixtureDef[Any]]:
-    """Those that a test is known to need before it runs."""
+    """Return the fixtures that a test is known to need before it runs."""
     info = getattr(item, "_fixtureinfo", None)
     found = (definitions[-1] for definitions in info.name2fixturedefs.values()) if info else ()
     # pytest makes a fixture of each plain parameter.
@@ -99,7 +99,7 @@ def yield_to_other_fixtures(session: pytest.Session, name: str, module: str) -> 
 
 
 def raised_by_scoped_fixture(error: BaseException) -> bool:
-    """Whether a teardown error comes only from fixtures whose scope is wider than one test."""
+    """Return whether a teardown error comes only from fixtures whose scope is wider than one test."""
     if parts := getattr(error, "exceptions", None):
         return _in_scoped_fixture(error) or all(map(raised_by_scoped_fixture, parts))
     return _in_scoped_fixture(error)
@@ -113,7 +113,7 @@ def _in_scoped_fixture(error: BaseException) -> bool:
 
 
 def has_mark_in_effect(item: pytest.Item, name: Literal["skip", "xfail"]) -> bool:
-    """Whether the test has such a mark, and its condition holds."""
+    """Return whether the test has such a mark, and its condition holds."""
     from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
     try:
@@ -123,7 +123,7 @@ def has_mark_in_effect(item: pytest.Item, name: Literal["skip", "xfail"]) -> boo
 
 
 def collection_error(report: pytest.CollectReport) -> BaseException | None:
-    """What a file raised as it was collected. pytest wraps some errors in one of its own."""
+    """Return what a file raised as it was collected. pytest wraps some errors in one of its own."""
 
     raised = getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
     return raised.__cause__ if isinstance(raised, pytest.Collector.CollectError) else raised
@@ -190,13 +190,13 @@ def on_captured_log(config: pytest.Config, listener: Callable[[str], None]) -> N
 
 
 def append_log_to(config: pytest.Config, path: str) -> None:
-    """Before pytest 8.1, --log-file can only start a file anew."""
+    """Make --log-file append to `path`, which pytest cannot do before 8.1."""
     handler = _open(config.pluginmanager.get_plugin("logging-plugin")).log_file_handler
     handler.setStream(open(path, "a", encoding="utf-8")).close()  # noqa: SIM115
 
 
 def terminal_writer(config: pytest.Config | None = None) -> Any:
-    """One for standard output as it is now, which follows `--color` if `config` is given."""
+    """Return a writer for standard output as it is now. It follows `--color` if `config` is given."""
     from _pytest._io import TerminalWriter
 
     writer = TerminalWriter(sys.stdout)
@@ -231,7 +231,7 @@ def base_temp(config: pytest.Config) -> Path | None:
 
 
 def use_base_temp(config: pytest.Config, folder: Path) -> None:
-    """Unlike --basetemp, this does not empty the folder."""
+    """Make `folder` the base of `tmp_path`. Unlike --basetemp, this does not empty it."""
     _open(config)._tmp_path_factory._basetemp = folder
 
 
@@ -242,7 +242,7 @@ def junit_writer(config: pytest.Config) -> Any:
 
 
 def is_subtest(report: pytest.TestReport) -> bool:
-    """The class is private in pytest 9 and comes from pytest-subtests in pytest 8."""
+    """Return whether a report is a subtest's. Its class is private in pytest 9, and a plugin's in pytest 8."""
     return type(report).__name__.lower() == "subtestreport"
 
 
@@ -259,7 +259,7 @@ def load_report(config: pytest.Config, data: dict[str, Any]) -> pytest.TestRepor
 
 @contextlib.contextmanager
 def item_hooks_through(session: pytest.Session, proxy: Callable[[Any], object]) -> Iterator[None]:
-    """Meanwhile `item.ihook`, by which pytest and plugins log a test's reports, is `proxy(the real one)`."""
+    """Replace `item.ihook`, by which a test's reports are logged, with `proxy(the real one)`."""
     real = session.gethookproxy
     vars(session)["gethookproxy"] = lambda path: proxy(real(path))
     try:
@@ -273,7 +273,7 @@ def worker_input(config: pytest.Config) -> dict[str, Any] | None:
 
 
 def behind_doctest(error: BaseException) -> BaseException:
-    """The exception that an example raised, which doctest wraps in its own, and pytest may put in a list."""
+    """Return the exception that an example raised, which doctest wraps in its own, and pytest may put in a list."""
     doctest = sys.modules.get("doctest")
     if doctest is None:
         return error
@@ -288,5 +288,5 @@ def fixture_value(definition: pytest.FixtureDef[Any]) -> object:
 
 
 def replace_fixture_value(definition: pytest.FixtureDef[Any], value: object) -> None:
-    """Tests get what pytest has cached, not what `pytest_fixture_setup` returns."""
+    """Replace a fixture's cached value. Tests get that, not what `pytest_fixture_setup` returns."""
     _open(definition).cached_result = (value, *_open(definition).cached_result[1:])

@@ -29,7 +29,7 @@ class Given(NamedTuple):
 
 
 def split_option(args: list[str], flag: str) -> tuple[list[str], list[str]]:
-    """The values typed for `flag`, and the other arguments. An `@file` stands for those in it."""
+    """Return the values typed for `flag`, and the other arguments. An `@file` stands for those in it."""
     values, others = [], []
     remaining = iter(with_args_files(args))
     for arg in remaining:
@@ -47,17 +47,18 @@ def split_option(args: list[str], flag: str) -> tuple[list[str], list[str]]:
 
 
 def typed_early(config: pytest.Config, args: list[str]) -> str:
-    """The device names that are known before any conftest has loaded."""
+    """Return the device names that are known before any conftest has loaded."""
     own = getattr(config.known_args_namespace, "mps_device", None)
     return own or "".join(split_option(args, "--device")[0][-1:]) or ini_text(config, "mps_device")
 
 
 def names_accelerator_early(config: pytest.Config, args: list[str]) -> bool:
+    """Return whether a device other than the CPU is named, before any conftest has loaded."""
     return names.names_accelerator(typed_early(config, args))
 
 
 def forget_values_taken_for_paths(config: pytest.Config, args: list[str]) -> None:
-    """pytest's first pass takes the `mps` of `--device mps` for a path, and would then ignore `testpaths`."""
+    """Undo pytest's taking the `mps` of `--device mps` for a path, which would hide `testpaths`."""
     paths = config.known_args_namespace.file_or_dir
     for flag, value in itertools.pairwise(with_args_files(args)):
         if flag in FLAGS and value in paths and not option_dest(parser_of(config), flag):
@@ -65,6 +66,7 @@ def forget_values_taken_for_paths(config: pytest.Config, args: list[str]) -> Non
 
 
 def claim_unowned_options(config: pytest.Config, args: list[str]) -> None:
+    """Take `--device` and `--dtype` off the command line if no plugin or conftest has defined them."""
     claimed = config.stash[_claimed_key] = {}
     for flag in FLAGS:
         values, others = split_option(args, flag)
@@ -101,7 +103,7 @@ def suite_has_option(config: pytest.Config, flag: str) -> bool:
 
 
 def given(config: pytest.Config, flag: str) -> Given | None:
-    """The value of `--device` or `--dtype`: our spelling first, then the shared one, then the ini file."""
+    """Return the value of `--device` or `--dtype`: our spelling first, then the shared one, then the ini file."""
     key = f"mps_{flag[2:]}"
     if (own := getattr(config.option, key, None)) is not None:
         return Given(own, f"--mps-{flag[2:]}")
@@ -115,7 +117,7 @@ def given(config: pytest.Config, flag: str) -> Given | None:
 
 
 def choose_mps(config: pytest.Config) -> None:
-    """For an audit, which is added to a command that was written for the CPU."""
+    """Set the device to mps for an audit, whose command line was written for the CPU."""
     config.option.mps_device = "mps"
     dest = option_dest(parser_of(config), "--device")
     value = getattr(config.option, dest, None) if dest else False

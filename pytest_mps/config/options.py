@@ -102,5 +102,6 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def asks_for_plugin(config: pytest.Config, typed: argparse.Namespace) -> bool:
+    """Return whether an `--mps-*` option, or the ini key `mps_isolate`, switches the plugin on."""
     given = any(getattr(typed, option.key, None) is not None for option in OPTIONS)
     return given or bool(ini_text(config, "mps_isolate"))

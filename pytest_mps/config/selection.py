@@ -44,14 +44,16 @@ class Selection:
 
     @property
     def main_device(self) -> Device:
+        """The run's first accelerator, or else the CPU."""
         return _first_accelerator(self.devices)
 
     def device_of(self, item: pytest.Item) -> Device:
+        """Return the device that a test's parameters name, or else the run's."""
         found = [device for value in _parameters(item) if (device := names.as_device(value))]
         return _first_accelerator(found or self.devices)
 
     def is_named_by(self, item: pytest.Item) -> bool:
-        """Whether the test's own parameters hold the run's accelerator."""
+        """Return whether the test's own parameters hold the run's accelerator."""
         return self.main_device != CPU and self.main_device in map(names.as_device, _parameters(item))
 
     def dtype_of(self, item: pytest.Item) -> str:

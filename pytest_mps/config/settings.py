@@ -71,7 +71,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
 
 
 def path_option(config: pytest.Config, typed: argparse.Namespace, name: str) -> Path | None:
-    """For when the other options may be unusable."""
+    """Read one option that names a path, even if the others are unusable."""
     return _Values(config, typed).path(name)
 
 
@@ -84,7 +84,7 @@ class _Values:
         self._left_out: tuple[str, ...] = ()
 
     def leave_out(self, names: tuple[str, ...]) -> None:
-        """Their ini keys are for other runs."""
+        """Ignore the ini keys of these options, which are meant for other runs."""
         self._left_out += names
 
     def get(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""A run that ends early must not leave an earlier run's result file or report, to be taken for its own."""
+"""Emptying an earlier run's result file and report, so that nobody takes them for those of a run that ends early."""
 
 import argparse
 import contextlib
@@ -29,6 +29,9 @@ _NO_RUN = frozenset(
 def discard(config: pytest.Config, typed: argparse.Namespace) -> None:
     """Empty the result file and the report that the options name."""
     for name in _OUTPUTS:
+        # An IDE collects again and again, and must not empty the files that the ini file names.
+        if getattr(typed, "collectonly", False) and not getattr(typed, f"mps_{name}", None):
+            continue
         with contextlib.suppress(OSError, InputError):  # A later check explains a path that cannot be written.
             if (path := path_option(config, typed, name)) and path.is_file():
                 _empty_if_ours(path)

@@ -1,4 +1,4 @@
-"""Finding the earlier tests that make others go wrong."""
+"""Finding the earlier tests that make others fail or crash."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -29,7 +29,7 @@ class Culprits:
         self.needs: dict[int, list[int]] = {}
 
     def of_failures(self, suspects_of: Mapping[int, Sequence[int]]) -> Blame:
-        """The victims share the runs. Those that break each other wait for a later search."""
+        """Find the culprits of failing victims, who share the runs. Those that break each other wait their turn."""
         victims = set(suspects_of)
         if len(victims) > 1:
             victims = victims - self._fail_after([], victims) or {min(victims)}
@@ -51,11 +51,11 @@ class Culprits:
         return blame
 
     def of_crash(self, victim: int, is_listed: Callable[[int], bool]) -> Iterator[Blame]:
-        """Ways to stop it, the likeliest first."""
+        """Yield sets of tests whose isolation may stop a crash, the likeliest first."""
         run = self._run
         later = takewhile(lambda test: not (is_crash(run.records[test]) and is_listed(test)), run.after(victim))
         followed = [victim, *list(later)[:_FOLLOWERS]]
-        # It may move, so a death of any follower counts too. But those may die of causes of their own.
+        # It may move, so a crash of any follower counts too. But those may crash of causes of their own.
         single = self._one_that_kills(victim, [victim]) or (
             self._one_that_kills(victim, followed) if len(followed) > 1 else {}
         )
@@ -91,7 +91,7 @@ class Culprits:
         return function_id(self._run.records[test].nodeid)
 
     def _blame_group(self, victim: int, member: int | None) -> Blame:
-        """The parametrized function that `member` belongs to. If that is not enough, its file."""
+        """Blame the parametrized function that `member` belongs to. If that was not enough, blame its file."""
         if member is None or len(self._files_of_groups) == _MOST_GROUPS:
             return {}
         records, file = self._run.records, file_id(self._run.records[member].nodeid)
@@ -103,7 +103,7 @@ class Culprits:
 
 
 def _single_culprits(suspects: Sequence[int], victims: set[int], wrong_after: WrongAfter) -> Blame:
-    """By halving, which runs each suspect about once."""
+    """Bisect for single culprits, which runs each suspect about once."""
     victims = {victim for victim in victims if suspects and victim > suspects[0]}
     if not victims:
         return {}
@@ -116,7 +116,7 @@ def _single_culprits(suspects: Sequence[int], victims: set[int], wrong_after: Wr
 
 
 def _last_necessary(tests: Sequence[int], goes_wrong: Callable[[Sequence[int]], bool]) -> int | None:
-    """The first test of the shortest tail that still goes wrong. None if not even all of them do."""
+    """Return the first test of the shortest tail that still fails or crashes. None if not even all of them do."""
     if not tests or not any(goes_wrong(tests) for _ in range(_TRIES)):
         return None
     wrong, fine = 0, len(tests)

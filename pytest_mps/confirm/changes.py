@@ -22,7 +22,7 @@ _CANARIES = 30
 
 
 def first_victim_of_lost_device(run: NextRun) -> int | None:
-    """The device counts as lost if tests that passed before its first error now have such errors too."""
+    """Return the first test with a device error, if tests that passed before it now have one too."""
     records = run.records
     first = next(
         (t for t, record in records.items() if record.kind in _DEVICE_KINDS and not run.expected(record)), None
@@ -35,7 +35,10 @@ def first_victim_of_lost_device(run: NextRun) -> int | None:
 
 
 def confirm(run: NextRun, say: Callable[[str], None], runs_ahead: bool) -> dict[int, Record]:
-    """The records that have changed. Deaths come first, since listing one changes what other tests share."""
+    """Confirm each change by reruns, and return the new records.
+
+    Crashes come first, since listing one changes which tests share a process.
+    """
     state, culprits = ConfirmationState(run), Culprits(run)
     crashes, failures = Crashes(run, state, culprits, say, runs_ahead), Failures(run, state, culprits, say)
     try:
@@ -52,7 +55,7 @@ def confirm(run: NextRun, say: Callable[[str], None], runs_ahead: bool) -> dict[
 
 
 def _spare_parted_tests(run: NextRun, state: ConfirmationState) -> None:
-    """A failure alone is not the test's own if it only lacks earlier tests, as it will in the next run too."""
+    """Leave unlisted the tests that fail only because they lack earlier ones, as they will next time too."""
     failures = [
         test
         for test, record in state.records().items()
@@ -65,7 +68,7 @@ def _spare_parted_tests(run: NextRun, state: ConfirmationState) -> None:
 def try_old_entries(
     run: NextRun, records: Sequence[Record], expectations: Expectations, say: Callable[[str], None]
 ) -> dict[int, Record]:
-    """The records of tests whose automatic flaky or `isolate` entry can go."""
+    """Return the records of tests whose automatic flaky or `isolate` entry can go."""
     flaky, isolated = [], defaultdict(list)
     for test in run.records:
         record = records[test]

@@ -1,4 +1,4 @@
-"""Whose doing is a new crash or timeout? A test is listed only on evidence that it is the cause."""
+"""Confirming new crashes and timeouts. A test is listed only on evidence that it is the cause."""
 
 from collections.abc import Callable
 
@@ -13,12 +13,12 @@ from pytest_mps.report.wording import count
 
 # Further runs alone, for a test that may crash only now and then.
 _TRIES_ALONE = 4
-# Further rehearsals, before a crash that moves counts as gone.
+# Further simulations, before a crash that moves counts as gone.
 _QUIET_SIMULATIONS = 2
 
 
 class Crashes:
-    """A stray is a death that did not come again when its test ran without the tests before it."""
+    """Reruns each crash alone. A victim is a test that crashes only after others."""
 
     def __init__(
         self, run: NextRun, state: ConfirmationState, culprits: Culprits, say: Callable[[str], None], runs_ahead: bool
@@ -34,7 +34,7 @@ class Crashes:
         self._gone = self._given_up = False
 
     def settle(self) -> bool:
-        """Whether the next run has been rehearsed anew, so that its outcomes need another look."""
+        """Confirm the open crashes. Return whether the next run has been simulated anew, and needs another look."""
         run, state = self._run, self._state
         crashes = [test for test in state.open_tests() if is_crash(run.records[test])]
         apart = len(run.apart)
@@ -74,7 +74,7 @@ class Crashes:
             self._victims[test] = record
 
     def _crashes_with_what_it_needs(self, test: int, alone: Record) -> bool:
-        """For a test that skips or fails alone. A run gives a known crash the earlier tests of its file too."""
+        """Settle a test that skips or fails alone, if it crashes after the earlier tests that it needs."""
         run, record = self._run, self._run.records[test]
         in_file, everything = run.before_in_file(test), run.before(test)
         again = run.rerunner.run([*in_file, test]).get(test) if in_file else None
@@ -124,7 +124,7 @@ class Crashes:
         return False
 
     def _wait_for_victims(self) -> bool:
-        """The last rehearsal had none, which may be luck."""
+        """Simulate the next run again: that the last simulation had no crash may be luck."""
         run, state = self._run, self._state
         for _ in range(_QUIET_SIMULATIONS):
             run.simulate()
@@ -138,6 +138,7 @@ class Crashes:
         return True
 
     def give_up(self) -> None:
+        """Leave the victims unlisted, with the advice to retry crashes."""
         if not self._victims:
             return
         state, first_time = self._state, not self._given_up

@@ -1,4 +1,4 @@
-"""Tests that go wrong because a crash, a restart or xdist has parted them from earlier tests that they need."""
+"""Tests that fail or crash because a crash, a restart or xdist has parted them from earlier tests that they need."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -37,9 +37,9 @@ def _first_of_each_process(run: NextRun, tests: Sequence[int]) -> dict[str, int]
 
 
 def least_needed(run: NextRun, test: int, earlier: Sequence[int], alone: Record) -> list[int] | None:
-    """For a test that skips or fails alone, return a few of `earlier` after which it is fine, if there are such.
+    """Return a few of `earlier` after which a test passes that skips or fails alone, if there are such.
 
-    It then goes wrong in the suite's order because of one of the others.
+    In the suite's order it then fails because of one of the others.
     """
     if len(earlier) < 2:
         return None

@@ -16,7 +16,7 @@ _SIMULATIONS = 3
 
 
 def steady_tests(run: NextRun, tests: Sequence[int]) -> list[int]:
-    """Those that pass every time. Each pass gets a new process, unless the budget is too short for that."""
+    """Return the tests that pass every time. Each pass gets a new process, if the budget allows."""
     passes, going = Counter[int](), [test for test in tests if run.records[test].outcome is Outcome.PASS]
     repeats = 1
     with contextlib.suppress(OutOfTime):
@@ -35,7 +35,7 @@ def steady_tests(run: NextRun, tests: Sequence[int]) -> list[int]:
 
 
 def can_share(run: NextRun, tests: Collection[int], simulations: int = _SIMULATIONS) -> bool:
-    """Whether no outcome changes if `tests` run with the others. If so, they do from now on."""
+    """Return whether no outcome changes if `tests` run with the others. If so, they do from now on."""
     apart, run.apart = run.apart, run.apart.difference(tests)
     with contextlib.suppress(OutOfTime):
         if all(_is_unchanged(run, queue) for _ in range(simulations) for queue in run.shared_queues()):

@@ -1,4 +1,4 @@
-"""Is a new failure, or the pass of a listed test, the test's own, flaky, or an earlier test's doing?"""
+"""Confirming new failures and passes of listed tests: each is the test's own, flaky, or an earlier test's doing."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -20,29 +20,30 @@ _LEFTOVERS = (
 )
 _NOT_AGAIN = "It did not fail again, so another test may have caused that. If it is flaky,"
 _OTHER_CASE_IS_FLAKY = "Another case of its function is flaky. Seed its inputs, or"
-# Up to this many failures are each run alone. Of more, one stands for those that share its cause and line.
-_PROVED_ONE_BY_ONE = 20
+# Failures are each run alone if they are this few, or up to the second number if that takes at most these seconds.
+# Otherwise one stands for those that share its cause and line.
+_PROVED_ONE_BY_ONE, _MOST_ONE_BY_ONE, _SECONDS_ONE_BY_ONE = 20, 100, 20.0
 # Runs alone, for a test whose outcome has varied in company.
 _TRIES_ALONE = 4
 _REPEATS_OF_OTHER_CASES = 50
 
 
 class Failures:
-    """Each step is one run for all the tests that are still in doubt, the cheapest step first."""
+    """Reruns failures, the cheapest step first. Each step is one run for all the tests that are still in doubt."""
 
     def __init__(self, run: NextRun, state: ConfirmationState, culprits: Culprits, say: Callable[[str], None]) -> None:
         self._run = run
         self._state = state
         self._culprits = culprits
         self._say = say
-        # Tests that go wrong only after others, with their outcome and their suspects.
+        # Tests that fail or crash only after others, with their outcome and their suspects.
         self._victims: dict[int, tuple[Record, Sequence[int]]] = {}
         self._leftover_errors: set[tuple[str, str]] = set()
         # The functions whose cases have all been repeated, because one of them is flaky.
         self._repeated: set[str] = set()
 
     def settle(self) -> bool:
-        """Return whether the next run has been rehearsed anew, or there is more to do."""
+        """Return whether the next run has been simulated anew, or there is more to do."""
         run = self._run
         tests = [test for test in self._state.open_tests() if not is_crash(run.records[test])]
         known = {test for test, (record, _) in self._victims.items() if same(record, run.records[test])}
@@ -75,7 +76,10 @@ class Failures:
                 failures[cause(record)].append(test)
             else:
                 self._compare(test, again)
-        one_by_one = sum(map(len, failures.values())) <= _PROVED_ONE_BY_ONE
+        costs = [run.rerunner.seconds_to_start + run.records[t].duration for group in failures.values() for t in group]
+        one_by_one = len(costs) <= _PROVED_ONE_BY_ONE or (
+            len(costs) <= _MOST_ONE_BY_ONE and sum(costs) <= _SECONDS_ONE_BY_ONE
+        )
         if len(failures) > _PROVED_ONE_BY_ONE:
             self._say(f"Running one test alone for each of {len(failures):,} causes.")
         for group in failures.values():
@@ -117,7 +121,7 @@ class Failures:
         return {test: record for test, record in differing.items() if test in still_open}
 
     def _repeat_other_cases_of_flaky_tests(self) -> None:
-        """The other cases of a flaky test's function are likely to be flaky too, however they have ended so far."""
+        """Repeat the other cases of a flaky test's function, which are likely to be flaky too."""
         run, settled = self._run, self._state.settled
         found = {
             test for test, record in settled.items() if record.confirmation.status == "flaky" and not is_crash(record)
@@ -183,7 +187,7 @@ class Failures:
                 self._state.leave_unlisted(test, _LEFTOVERS)
 
     def _rerun_in_order(self, alone: dict[int, Record]) -> None:
-        """A test's outcome is the one that it has in the suite's order. Its own file is often enough to get that."""
+        """Rerun tests after those before them: first in their own file, which is often enough, then all."""
         run = self._run
         in_file = run.rerunner.run(sorted({other for test in alone for other in (*run.before_in_file(test), test)}))
         elsewhere = {test for test in alone if not same(in_file.get(test), run.records[test])}
@@ -204,7 +208,7 @@ class Failures:
                 self._judge(test, in_order[test], alone[test], run.before(test))
 
     def _settle_unrepeated(self, test: int, in_order: dict[int, Record]) -> None:
-        """A failure that no rerun shows is flaky only if the tests around it cannot explain it."""
+        """Settle a failure that no rerun shows: as flaky, unless the tests around it may explain it."""
         run, record = self._run, self._run.records[test]
         others_varied = any(not same(in_order.get(other), run.records[other]) for other in run.before(test))
         if record.as_listed not in ("pass", "skip") and (others_varied or run.is_distributed):
@@ -213,7 +217,7 @@ class Failures:
             self._compare(test, in_order.get(test))
 
     def _judge(self, test: int, with_suspects: Record, without: Record, suspects: Sequence[int]) -> None:
-        """A test is a victim if it is fine without the suspects, or with only those that it needs."""
+        """Take a test for a victim if it passes without the suspects, or with only those that it needs."""
         run, record = self._run, self._run.records[test]
         is_failure = record.as_listed not in ("pass", "skip")
         if is_failure and not run.is_fine(without) and (needs := least_needed(run, test, suspects, without)):
@@ -237,7 +241,7 @@ class Failures:
         return True
 
     def settle_vanished(self) -> None:
-        """A failure that the rehearsal lacks came of a crash or a polluter, unless it also varies alone."""
+        """Settle as flaky the failures that the simulation lacks, if they also vary alone."""
         run, state = self._run, self._state
         tests = [test for test in state.vanished() if not is_crash(state.original[test]) and test not in self._victims]
         for test, outcomes in flakiness.repeat(run, flakiness.affordable_repeats(run, tests)):

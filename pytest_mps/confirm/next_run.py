@@ -12,7 +12,7 @@ from pytest_mps.protocol.events import Result
 
 
 class NextRun:
-    """Listing a crash or isolating a test changes which tests share a process, and that can change their outcomes."""
+    """Tracks which tests will share a process, and their outcomes there. Listing or isolating a test changes that."""
 
     def __init__(self, results: Sequence[Result], rerunner: Rerunner, expected: Callable[[Record], bool]) -> None:
         self.rerunner = rerunner
@@ -26,7 +26,7 @@ class NextRun:
         # The order of a run without xdist.
         self.suite_order = sorted(self.records, key=lambda test: results[test].test)
         self.position = {test: position for position, test in enumerate(self.suite_order)}
-        # A lane is the whole run, or one xdist worker's share.
+        # A queue is the whole run, or one xdist worker's share.
         self._queue_of = {test: results[test].process.rpartition("-")[0] for test in self.records}
         self._queues: dict[str, list[int]] = defaultdict(list)
         for test, queue in self._queue_of.items():
@@ -37,12 +37,13 @@ class NextRun:
         return len(self._queues) > 1
 
     def is_fine(self, record: Record | None) -> bool:
-        """A skip shows nothing."""
+        """Return whether a test has passed or ended as listed. A skip shows nothing."""
         if record is None or record.outcome is Outcome.SKIP:
             return False
         return record.as_listed == "pass" or self.expected(record)
 
     def shared_queues(self) -> list[list[int]]:
+        """Return the tests that share processes, in order: one list for each xdist worker, or just one."""
         return [[test for test in queue if test not in self.apart] for queue in self._queues.values()]
 
     def simulate(self) -> None:
@@ -57,6 +58,7 @@ class NextRun:
         return [other for other in earlier if self.process[other] == self.process[test]]
 
     def after(self, test: int) -> list[int]:
+        """Return the tests that come later in its queue, and share processes."""
         return [other for other in self._queues[self._queue_of[test]] if other > test and other not in self.apart]
 
     def before_in_file(self, test: int) -> list[int]:

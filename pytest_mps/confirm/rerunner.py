@@ -1,5 +1,6 @@
-"""Rerunning tests for confirmation. Here and in the modules that use it, a test is its position in the results."""
+"""Rerunning tests for confirmation, within a time budget."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -20,10 +21,9 @@ class RunOnce(Protocol):
 
 
 class Rerunner:
-    """Each call starts with a new process."""
+    """Runs lists of tests by means of `run_once`. Each call starts with a new process."""
 
     def __init__(self, results: Sequence[Result], run_once: RunOnce, budget: float) -> None:
-        """`budget` is in seconds."""
         self._results = results
         self._run_once = run_once
         self.seconds_left = budget
@@ -32,18 +32,26 @@ class Rerunner:
         self.seen_first: dict[int, list[Record]] = {}
         # The tests that were seen to leave global state changed.
         self.leaking: set[int] = set()
+        # Those after which, alone, the process has crashed as it exited.
+        self.crashing_at_exit: set[int] = set()
+        # The least that a process has taken, besides its tests.
+        self.seconds_to_start = math.inf
 
     def results(self, tests: Sequence[int], until_leak: bool = False) -> Iterator[tuple[int, Result]]:
-        """As in a run, a new process takes over after a death. A test that none gets to is left out."""
+        """Run tests, with a new process after each crash, and yield their results. Some may be left out."""
         while tests:
             began = time.monotonic()
             watching = until_leak and self._seconds_for_leaks > 0
             again = self._run_once([self._results[test] for test in tests], until_leak=watching)
+            overhead = time.monotonic() - began - sum(result.record.duration for result in again)
             if again:
+                self.seconds_to_start = min(self.seconds_to_start, overhead)
                 self.seen_first.setdefault(tests[0], []).append(again[0].record)
+            if len(again) == 1 and again[0].crashed_at_exit:
+                self.crashing_at_exit.add(tests[0])
             if again and again[-1].leaks:
                 self.leaking.add(tests[len(again) - 1])
-                self._seconds_for_leaks -= time.monotonic() - began - sum(r.record.duration for r in again)
+                self._seconds_for_leaks -= overhead
             yield from zip(tests, again, strict=False)
             tests = tests[len(again) or 1 :]
 
@@ -68,7 +76,7 @@ class Rerunner:
         return self.run([test]).get(test)
 
     def search(self, tests: Sequence[int], until_crash: bool = False) -> list[tuple[int, Record]]:
-        """A run that counts against the budget."""
+        """Run tests at the cost of the budget. Raises OutOfTime if that is used up."""
         if self.seconds_left <= 0:
             raise OutOfTime
         began, found = time.monotonic(), []
@@ -85,6 +93,7 @@ class Rerunner:
 
 
 def is_crash(record: Record) -> bool:
+    """Return whether the outcome is a crash or a timeout."""
     return record.outcome in CRASH_OUTCOMES
 
 
@@ -96,4 +105,5 @@ def cause(record: Record) -> tuple[object, ...]:
 
 
 def same(one: Record | None, other: Record) -> bool:
+    """Return whether two records have the same outcome and cause."""
     return one is not None and cause(one) == cause(other)

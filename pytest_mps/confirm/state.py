@@ -22,6 +22,7 @@ PARTED = (
 
 
 def isolate_it(record: Record) -> str:
+    """Return the advice to isolate a victim itself."""
     line = format_entry(Entry(record.nodeid, ("isolate",)))
     return f"It happens only after other tests, and isolating them does not stop it. Add this line: {line}"
 
@@ -41,7 +42,7 @@ def flaky(record: Record, others: Iterable[Record]) -> Record:
 
 
 class ConfirmationState:
-    """A test is open while the manifest does not explain its latest outcome and nothing is settled about that."""
+    """The conclusions so far, and the trial of isolating culprits."""
 
     def __init__(self, run: NextRun) -> None:
         self._run = run
@@ -51,6 +52,7 @@ class ConfirmationState:
         self.blamed: Blame = defaultdict(list)
 
     def open_tests(self) -> list[int]:
+        """Return the tests whose latest outcome is neither as the manifest expects nor settled."""
         run = self._run
         return [test for test, record in run.records.items() if not run.expected(record) and not self._holds(test)]
 
@@ -64,7 +66,7 @@ class ConfirmationState:
         self.settled[test] = (record or self._run.records[test]).with_confirmation(status="victim", advice=advice)
 
     def isolate(self, blame: Blame) -> bool:
-        """Rehearse with the culprits apart, and return whether they can be: they may need other tests, or be needed."""
+        """Simulate the next run with the culprits isolated. Return whether that works: some test may need them."""
         run, culprits = self._run, {test for tests in blame.values() for test in tests}
         before, processes, apart = dict(run.records), dict(run.process), set(run.apart)
         shared = [test for test in run.suite_order if test in culprits or test not in apart]
@@ -87,8 +89,13 @@ class ConfirmationState:
         run = self._run
         for test in sorted(culprits):
             alone, before = run.rerunner.after([], test), run.records[test]
-            # One that died in company may have a failure of its own.
-            if alone is None or is_crash(alone) or _becomes_skip(before, alone):
+            # One that crashed in company may have a failure of its own.
+            if (
+                alone is None
+                or is_crash(alone)
+                or test in run.rerunner.crashing_at_exit
+                or _becomes_skip(before, alone)
+            ):
                 return False
             if not (same(alone, before) or run.is_fine(alone) or is_crash(before) or self._is_flaky(test)):
                 return False
@@ -132,7 +139,7 @@ class ConfirmationState:
         return not all(self._still_crashes(test, run.in_file_of(test, together), culprits) for test in crashing)
 
     def _still_crashes(self, test: int, shared: list[int], culprits: set[int]) -> bool:
-        """A known crash that needs earlier tests is given only those of its file that are not isolated."""
+        """Return whether a known crash still ends as listed when the culprits in its file are isolated."""
         run = self._run
         earlier = [other for other in shared if run.position[other] < run.position[test]]
         if culprits.isdisjoint(earlier):
@@ -141,13 +148,13 @@ class ConfirmationState:
         return same(again, run.records[test]) or run.is_fine(again)
 
     def vanished(self) -> list[int]:
-        """Tests that went wrong in the run and not in its rehearsal."""
+        """Return the tests that failed or crashed in the run, and not in its simulation."""
         run = self._run
         gone = (test for test, record in run.records.items() if run.expected(record) and not self._holds(test))
         return [test for test in gone if not run.expected(self.original[test])]
 
     def records(self) -> dict[int, Record]:
-        """Those that differ from the run's."""
+        """Return the records that differ from the run's."""
         found = {test: self.original[test].with_confirmation(status="victim", cured=True) for test in self.vanished()}
         for test in filter(self._holds, self.settled):
             record, latest = self.settled[test], self._run.records[test]

@@ -17,7 +17,7 @@ _DEVICE_SECONDS = 60.0
 
 
 def choose_start(asked: str, devices: Sequence[Device]) -> tuple[str, str]:
-    """The start method for `--mps-start=asked`, and the reason for it."""
+    """Return the start method for `--mps-start=asked`, and the reason for it."""
     if asked == "spawn":
         return "spawn", "as asked"
     if asked == "auto" and sys.platform == "darwin":

@@ -15,7 +15,7 @@ _started_checks: dict[str, Callable[[], bool]] = {}
 
 
 def problem_with(device: Device) -> str | None:
-    """Why `device` cannot be used, or None. A failed Metal command buffer raises nothing, so compare a value."""
+    """Return why `device` cannot be used, or None. A failed Metal command buffer raises nothing, so compare a value."""
     try:
         import torch
 
@@ -56,7 +56,7 @@ def synchronize(devices: Iterable[Device]) -> None:
 
 
 def memory_held(device: Device) -> int:
-    """Bytes, caches included: on MPS that is all that Metal has allocated for the process."""
+    """Return the bytes held on a device, caches included. On MPS that is all that Metal has allocated."""
     if (torch := sys.modules.get("torch")) is None:
         return 0
     try:
@@ -80,7 +80,7 @@ def empty_cache(device: Device) -> None:
 
 
 def is_present(device: Device) -> bool:
-    """Whether torch is loaded and has such a device. Unlike `is_available`, counting leaves fork safe."""
+    """Return whether torch is loaded and has such a device. Unlike `is_available`, counting leaves fork safe."""
     torch = sys.modules.get("torch")
     if device.type == "cpu" or torch is None:
         return device.type == "cpu"
@@ -90,7 +90,7 @@ def is_present(device: Device) -> bool:
 
 
 def may_have_cuda() -> bool:
-    """False if the torch that is loaded was built without it, as on every Mac."""
+    """Return False if the loaded torch was built without CUDA, as on every Mac."""
     backend = sys.modules.get("torch.backends.cuda")
     return backend is None or bool(backend.is_built())
 
@@ -110,7 +110,7 @@ def _run_backward(device_name: str) -> None:
 
 
 def exercise_cpu_after_fork() -> None:
-    """Hangs or raises if the parent had started torch's thread pool or autograd's threads."""
+    """Compute in a forked child. This hangs or raises if the parent had started torch's threads."""
     import torch
 
     torch.ones(2**18, dtype=torch.float32, device="cpu").exp().sum()

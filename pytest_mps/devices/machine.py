@@ -31,7 +31,7 @@ class Machine:
         self._environments: dict[Device, Environment] = {}
 
     def emulate_mps(self, torch_version: str) -> None:
-        """The emulated device has had its own self-test, so it needs no probe."""
+        """Take mps to be usable and emulated. It has had its own self-test, so it needs no probe."""
         self._emulated = True
         self.probed[_MPS] = ProbeResult(torch=torch_version)
 

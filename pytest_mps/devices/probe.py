@@ -1,4 +1,4 @@
-"""Trying devices, in this process or in one that may die of it."""
+"""Trying devices, in this process or in one that may crash of it."""
 
 import json
 import os

@@ -7,7 +7,7 @@ _HARMLESS_OWNERS = ("execnet", "pytest_mps", "pytest_rerunfailures", "tqdm", "xd
 
 
 def suite_thread() -> str | None:
-    """The name of one that is running."""
+    """Return the name of a running thread that the suite has started, if there is one."""
     if threading.active_count() == 1:
         return None
     for thread in threading.enumerate():

@@ -82,14 +82,14 @@ def _storage_key(tensor: torch.Tensor) -> int:
 
 
 def save_values(tensors: Iterable[torch.Tensor], path: Path) -> None:
-    """Each storage as a flat CPU tensor, in the order in which `describe_call` numbers them."""
+    """Save each storage as a flat CPU tensor, in the order in which `describe_call` numbers them."""
     storages = {_storage_key(tensor): tensor for tensor in tensors if is_plain(tensor)}
     flat = [torch.empty(0, dtype=t.dtype, device=t.device).set_(t.untyped_storage()) for t in storages.values()]
     torch.save([tensor.cpu() for tensor in flat], path)
 
 
 def _users_line(frames: Iterable[tuple[str, object, str]]) -> str:
-    """The innermost frame of the project's own code, or else of a library other than torch."""
+    """Return the innermost frame of the project's own code, or else of a library other than torch."""
     dependency = ""
     for file, line, function in frames:
         if _PROJECT.is_own(file) and not file.startswith("<"):
@@ -100,7 +100,7 @@ def _users_line(frames: Iterable[tuple[str, object, str]]) -> str:
 
 
 def _forward_line() -> str:
-    """In anomaly mode each autograd node keeps the stack that made it."""
+    """Return the line that made the running autograd node, which anomaly mode keeps."""
     node: Any = current_autograd_node()
     stack = node.metadata.get("traceback_", ()) if node is not None else ()
     return _users_line((m[1], m[2], m[3]) for m in map(_FRAME.match, reversed(stack)) if m)
@@ -108,7 +108,7 @@ def _forward_line() -> str:
 
 @cache
 def _imports(op: str) -> list[str]:
-    """Guesses, best first: a reproducer is only ever called one after it has been run."""
+    """Return guesses at the import that registers an operator, best first. A trial run checks them."""
     namespace, _, name = op.partition(".")[0].partition("::")
     registered = set(re.findall(r"registered at (\S+\.py):\d", dispatch_dump(op)))
     lines = [] if namespace == "aten" else [f"torch.ops.load_library({path!r})" for path in torch.ops.loaded_libraries]

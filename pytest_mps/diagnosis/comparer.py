@@ -58,7 +58,7 @@ class Comparer:
     """A handler for `intercept_operators`. It gives each call the device's result, whatever it finds."""
 
     def __init__(self, values_file: Path) -> None:
-        """The inputs of the operator that diverges are saved in `values_file`."""
+        """Save the inputs of the operator that diverges in `values_file`."""
         self.divergence: Divergence | None = None
         self.compared = 0
         # Operators that ran on the device with nothing to compare them with.
@@ -116,7 +116,7 @@ class Comparer:
 
 
 def _outputs(operator: Any, arguments: dict[str, Any], result: Any) -> dict[int, torch.Tensor]:
-    """By position, as a reproducer counts. An operator that returns nothing has its result in what it writes."""
+    """Return an operator's tensors by position. One that returns nothing has its result in what it writes."""
     written = [arguments.get(a.name) for a in schema_of(operator).arguments if a.alias_info and a.alias_info.is_write]
     leaves = tree_leaves(written if result is None else result)
     return {position: leaf for position, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
@@ -125,7 +125,9 @@ def _outputs(operator: Any, arguments: dict[str, Any], result: Any) -> dict[int,
 def _compare_in_any_precision(
     operator: Any, positional: int, before: dict[str, Any], on_device: dict[int, torch.Tensor], eps: float
 ) -> tuple[int, tolerance.Excess] | None:
-    """The CPU's half-precision kernels are missing or less exact than a GPU's, so float32 comes first.
+    """Compare with the CPU in float32, and if need be in the operator's own precision.
+
+    The CPU's half-precision kernels are missing or less exact than a GPU's, so float32 comes first.
 
     But a result that overflows on the way, as the CPU's own does, is right too.
     """

@@ -13,7 +13,7 @@ from pytest_mps.model.crash import Crash
 from pytest_mps.protocol.events import SavedDivergence
 
 # Runs the work again under a tracer, given a folder and the operator whose inputs to save. It answers with the
-# death, or the error as "TypeError: message", or None if all went well.
+# crash, or the error as "TypeError: message", or None if all went well.
 TracedRerun = Callable[[str, str], Crash | str | None]
 # What `torch.testing.assert_close` raises in the reproducer of a wrong result.
 _NOT_CLOSE = Failure("AssertionError", "", False)
@@ -32,7 +32,7 @@ def failure_from(ending: Crash | str) -> Failure:
 
 
 def message_of(ending: Crash | str) -> str:
-    """Word for word."""
+    """Return the text of a crash or error, unshortened."""
     return "\n".join([ending.ending, *ending.native]) if isinstance(ending, Crash) else ending.strip()
 
 

@@ -26,13 +26,13 @@ class FallbackListener:
         self._warned = False
 
     def listen(self) -> None:
-        """Lasts until an enclosing `warnings.catch_warnings` ends."""
+        """Start listening, until an enclosing `warnings.catch_warnings` ends."""
         self._heard.clear()
         others = [entry for entry in warnings.filters if id(entry[1]) != id(self)]
         vars(warnings)["filters"] = _FirstStaysFirst([("ignore", self, Warning, None, 0), *others])
 
     def match(self, text: str) -> bool:
-        """Called as if this were a pattern. The suite sees only the first warning, as it would without us."""
+        """Hear a warning's text, as a filter's pattern does. Hide all but the first fallback, as torch would."""
         if not FALLBACK.search(text) or not re.search("MPS|mps", text):
             return False
         if text not in self._heard:
@@ -44,7 +44,7 @@ class FallbackListener:
         return repeated
 
     def read_stderr(self, text: str) -> str:
-        """Under `torch.ops`, as for custom operators, torch prints its warnings itself. Gives `text` less repeats."""
+        """Hear the warnings that torch prints itself, as under `torch.ops`. Return `text` without repeats."""
         return _PRINTED_WARNING.sub(lambda line: "" if self.match(line[1]) else line[0], text)
 
 

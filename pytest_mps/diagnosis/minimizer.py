@@ -33,7 +33,7 @@ class Task(NamedTuple):
 
 
 def main(folder: str) -> None:
-    """Reads `task.json`, and leaves `repro.py`, with `repro.pt` if it needs one, only if some script fails rightly."""
+    """Search for the script that `task.json` asks for. Leave `repro.py`, and maybe `repro.pt`, if one fails rightly."""
     task = Task(*json.loads(Path(folder, "task.json").read_text(encoding="ascii")))
     if task.emulated:
         loader.start()
@@ -78,7 +78,7 @@ class _Search:
         return self._tried[text]
 
     def _write(self, recipe: Recipe) -> None:
-        """A few values go into the script itself, and only those that are needed into the file."""
+        """Write the script. A few values go into it, and of more only those that are needed go into a file."""
         sources, kept = {}, {}
         for number in sorted({tensor["storage"] for tensor in recipe.call.tensors()} & recipe.values.keys()):
             size = max(extent(tensor) for tensor in recipe.call.tensors() if tensor["storage"] == number)

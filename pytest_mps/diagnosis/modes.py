@@ -14,7 +14,7 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 def with_autograd(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For use in a handler, which torch calls from below autograd."""
+    """Wrap a function so that autograd works in it. torch calls a handler from below autograd."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with dispatch_key_enabled("AutogradFunctionality"), dispatch_key_enabled("ADInplaceOrView"), torch.no_grad():
@@ -24,7 +24,7 @@ def with_autograd(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def intercept_operators(handler: Handler) -> Callable[[], None]:
-    """Acts in this thread and in those started from now on, until the returned function is called."""
+    """Give `handler` each operator of this thread and of new ones, until the returned function is called."""
     pid, active = os.getpid(), [True]
     base: Any = TorchDispatchMode
 

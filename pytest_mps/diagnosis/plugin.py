@@ -99,7 +99,7 @@ class Comparison:
     """Fails a test at the first device operator whose result is not the CPU's."""
 
     def __init__(self, folder: str) -> None:
-        """The inputs of that operator are saved in `folder`, for the guard's reproducer."""
+        """Save the inputs of that operator in `folder`, for the guard's reproducer."""
         self._folder = folder
         self._found: SavedDivergence | None = None
         self._already_found = False

@@ -40,7 +40,10 @@ class Reproducers:
         saved_values: Callable[[], Path | None],
         compare: tuple[int, float] | None = None,
     ) -> tuple[Path | None, Path]:
-        """The reproducer, if a fresh process confirms one, and the bug report. `saved_values` may be slow."""
+        """Write and return the reproducer, if a new process confirms one, and the bug report.
+
+        `saved_values` may be slow.
+        """
         dtypes = sorted({(tensor["device"], tensor["dtype"]) for tensor in call.tensors()})
         cause = hashlib.sha256(repr((call.op, failure, dtypes if not failure.words else "")).encode()).hexdigest()
         stem = re.sub(r"\W+", "_", call.op)[:80] + f"-{cause[:6]}"

@@ -32,7 +32,7 @@ class Recipe:
 
 
 def dense_strides(shape: list[int], order: list[int] | None = None) -> list[int]:
-    """`order` lists the dimensions from the outermost."""
+    """Return the strides of a tensor without gaps. `order` lists the dimensions from the outermost."""
     strides, step = [0] * len(shape), 1
     for dimension in reversed(order or range(len(shape))):
         strides[dimension] = step
@@ -41,13 +41,13 @@ def dense_strides(shape: list[int], order: list[int] | None = None) -> list[int]
 
 
 def extent(tensor: dict[str, Any]) -> int:
-    """How many elements of storage the tensor needs."""
+    """Return how many elements of storage the tensor needs."""
     spans = sum((size - 1) * stride for size, stride in zip(tensor["shape"], tensor["strides"], strict=True))
     return int(tensor["offset"] + (spans + 1 if math.prod(tensor["shape"]) else 0))
 
 
 def script(recipe: Recipe) -> str:
-    """The operator runs on the last line and nowhere else, which is how a trial knows that it got that far."""
+    """Return a reproducer's text. The operator runs on its last line only, so a trial knows that it got that far."""
     call = recipe.call
     head = ["import os; os.environ['PYTORCH_ENABLE_MPS_FALLBACK'] = '1'"] if recipe.fallback else []
     head += ["import torch", *filter(None, [recipe.import_line]), ""]

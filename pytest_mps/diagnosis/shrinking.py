@@ -11,7 +11,7 @@ from pytest_mps.diagnosis.scripting import Recipe, dense_strides
 
 
 def simpler(recipe: Recipe) -> Iterator[Recipe]:
-    """The boldest steps first."""
+    """Yield simpler recipes, the boldest step first."""
     call = recipe.call
     for number in recipe.values:
         yield replace(recipe, values={n: source for n, source in recipe.values.items() if n != number})
@@ -29,7 +29,7 @@ def simpler(recipe: Recipe) -> Iterator[Recipe]:
 
 
 def _size_changes(call: OperatorCall) -> Iterator[Mapping[int, int]]:
-    """Dimensions of equal size most likely have to stay equal, so they change together."""
+    """Yield smaller sizes for old ones. Dimensions of equal size most likely have to stay equal."""
     sizes = sorted({size for tensor in call.tensors() for size in tensor["shape"] if size > 1}, reverse=True)
     for size in sizes:
         yield from ({size: smaller} for smaller in sorted({1, 2, size // 2, size * 3 // 4}) if smaller < size)

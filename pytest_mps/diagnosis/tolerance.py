@@ -23,7 +23,7 @@ class Excess(NamedTuple):
 
 
 def precision(op: str, tensors: Sequence[torch.Tensor]) -> float:
-    """The relative rounding error of the coarsest format that the operator computes in."""
+    """Return the relative rounding error of the coarsest format that the operator computes in."""
     floats = [t for t in tensors if (t.is_floating_point() or t.is_complex()) and (t.dim() or t.device.type != "cpu")]
     eps = max((torch.finfo(tensor.dtype).eps for tensor in floats), default=0.0)
     if any(tensor.is_cuda and tensor.dtype == torch.float32 for tensor in floats):
@@ -40,10 +40,12 @@ def excess(
     terms: int,
     nudged: Callable[[], Iterator[torch.Tensor]],
 ) -> Excess | None:
-    """`terms` is how many inputs may have been summed into one element.
+    """Return how far `actual` is beyond rounding error, or None if it is not.
 
-    `nudged` gives the CPU's results for inputs moved by a rounding error. Where those move a lot, as at a tie,
-    after cancellation or in an ill-conditioned solve, the device may too. They are computed only when needed.
+    `terms` is how many inputs may have been summed into one element.
+
+    `nudged` gives the CPU's results for inputs moved by a rounding error. Where those move a lot, as at a tie, after
+    cancellation or in an ill-conditioned solve, the device may too. They are computed only when needed.
     """
     inexact = expected.is_floating_point() or expected.is_complex()
     if expected.dtype != torch.complex32 and torch.equal(actual, expected):
@@ -78,13 +80,13 @@ def excess(
 
 
 def _distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """NaN and inf are no distance from themselves, and infinitely far from anything else."""
+    """Return the absolute difference. NaN and inf equal themselves, and are infinitely far from all else."""
     same = (a == b) | (a.isnan() & b.isnan())
     return torch.where(same, 0.0, (a - b).abs().nan_to_num(math.inf, math.inf))
 
 
 def nudges(eps: float) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
-    """Ways to move a tensor's values by a rounding error: all up, all down, then at random. Zeros are exact."""
+    """Yield ways to move a tensor's values by a rounding error: all up, all down, then at random. Zeros are exact."""
     generator = torch.Generator().manual_seed(0)
 
     def nudge(tensor: torch.Tensor, direction: torch.Tensor | int | None) -> torch.Tensor:

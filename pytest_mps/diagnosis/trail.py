@@ -29,13 +29,13 @@ class Failure(NamedTuple):
 
     @classmethod
     def of_error(cls, text: str) -> "Failure":
-        """`text` starts as "TypeError: message" does."""
+        """Read an error that starts as "TypeError: message" does."""
         name, _, message = text.strip().partition(":")
         first_line = message.strip().partition("\n")[0]
         return cls(name.rpartition(".")[2], _SIZES.sub("N", first_line)[:200], False)
 
     def is_met_by(self, other: "Failure | None") -> bool:
-        """An error without words stands for any of its type."""
+        """Return whether `other` is the same failure. An error without words stands for any of its type."""
         return other is not None and (other == self or (not self.crashed and other._replace(words="") == self))
 
 
@@ -64,7 +64,7 @@ class Trail:
         return self._folder / f"values-at-{position}.pt"
 
     def running_at(self, crash: Crash) -> Culprit | None:
-        """The operator that the dying thread was inside. One that had finished is never blamed."""
+        """Return the operator that the crashing thread was inside. One that had finished is never blamed."""
         running = {}
         for slot in self._folder.glob("running-*"):
             if line := slot.read_text(encoding="ascii").partition("\n")[0]:
@@ -76,7 +76,7 @@ class Trail:
         return next(iter(running.values())) if len(running) == 1 else None
 
     def raiser_of(self, failure: Failure) -> Culprit | None:
-        """The first operator to raise this very error. Others were caught, or only repeat a stuck device's."""
+        """Return the first operator to raise this very error. Others were caught, or only repeat a stuck device's."""
         position = 0
         for line in self.raised.read_text(encoding="ascii").splitlines(keepends=True) if self.raised.exists() else ():
             call = OperatorCall.from_json(line)

@@ -14,7 +14,7 @@ _SECONDS = 60
 
 
 def failure_of(script: Path, emulated: bool, fork: bool = False) -> Failure | None:
-    """How the script's last line fails. None if it does not, or if the script never gets there."""
+    """Return how the script's last line fails. None if it does not, or if the script never gets there."""
 
     def forked(process: Process) -> None:
         os.dup2(process.run_dir.open("console.out"), 1)

@@ -36,7 +36,7 @@ def is_comparable(operator: Any, op: str, arguments: Mapping[str, Any]) -> bool:
 
 
 def unique_parts(op: str, arguments: Mapping[str, Any], outputs: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-    """By position among the outputs. All tensors are on the CPU."""
+    """Return, by position, the parts of the outputs that are uniquely defined. All tensors are on the CPU."""
     name = base_name(op)
     if name in ("argmax", "argmin"):
         values, dim = arguments["self"], arguments.get("dim")
@@ -70,7 +70,10 @@ def unique_parts(op: str, arguments: Mapping[str, Any], outputs: dict[int, torch
 
 
 def _has_tied_maxima(arguments: Mapping[str, Any]) -> bool:
-    """The CPU picks the first of equal elements, and among their ranks it picks the last."""
+    """Return whether a pooling window has a tie.
+
+    The CPU picks the first of equal elements, and among their ranks it picks the last.
+    """
     _, image, *window = arguments.values()
     ranks = image.flatten().argsort(stable=True).argsort().view(image.shape)
     first, last = (torch.ops.aten.max_pool2d_with_indices(x.double(), *window)[1] for x in (image, ranks))
@@ -78,7 +81,7 @@ def _has_tied_maxima(arguments: Mapping[str, Any]) -> bool:
 
 
 def _writes_twice(name: str, arguments: Mapping[str, Any]) -> bool:
-    """Which of two writes to one element wins is up to the device."""
+    """Return whether an element is written twice. Which write wins is up to the device."""
     if name in ("index_put", "_index_put_impl", "_unsafe_index_put") and not arguments.get("accumulate"):
         shape = arguments["self"].shape
         places = torch.ops.aten.index(torch.arange(shape.numel(), device="cpu").view(shape), arguments["indices"])

@@ -43,7 +43,7 @@ def _refusal(cause: str) -> InputError:
 
 
 def locate() -> Shim:
-    """Where the shim for the installed torch belongs, whether or not it is there yet."""
+    """Return where the shim for the installed torch belongs, whether or not it is there yet."""
     require_guard("Emulation")
     if not sys.platform.startswith("linux"):
         raise _refusal("that needs Linux. On a Mac, leave emulation out and use the real device.")
@@ -79,7 +79,7 @@ def ensure_built() -> Shim:
 
 
 def _build(shim: Shim) -> None:
-    """The folder gets its name only once the self-test has passed."""
+    """Compile the shim. Its folder gets its name only once the self-test has passed."""
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if (program := shutil.which(compiler[0])) is None:
         raise _refusal(f"no C++ compiler ({compiler[0]!r}) was found. Install g++ or clang, or set CXX.")

@@ -22,7 +22,7 @@ _met: list[str] = []
 
 
 def meet(what: str) -> str:
-    """Returns the text of the RuntimeError to raise."""
+    """Note that a test has met a gap, and return the text of the RuntimeError to raise."""
     _met[:] = [what]
     return _WORDS + what
 

@@ -35,7 +35,7 @@ def _built_shim() -> "Shim":
 
 
 def start(find_shim: Callable[[], "Shim"] = _built_shim) -> None:
-    """The shim is not looked for until torch is imported, which most processes never do."""
+    """Add the device now if torch is loaded, and otherwise when it is imported, which most processes never do."""
     global _installed
     torch = sys.modules.get("torch")
     if not _installed and torch is not None and not _joins_late(torch, find_shim()):
@@ -51,7 +51,7 @@ def start(find_shim: Callable[[], "Shim"] = _built_shim) -> None:
 
 
 def _joins_late(torch: ModuleType, shim: "Shim") -> bool:
-    """Works on a CPU build, if nothing has asked about MPS yet: torch keeps its first answer."""
+    """Add the device to a loaded torch, if it is a CPU build and nothing has asked about MPS yet."""
     from pytest_mps.compat.torch import mps_is_available_now
 
     if torch.version.cuda or torch.version.hip:

@@ -66,7 +66,7 @@ class Kernels:
         self._shim.pytest_mps_register(name.encode(), key.encode(), int(flags), ctypes.c_uint64(watched))
 
     def start_audit(self, rules: Rules, rows: Sequence[Limit]) -> None:
-        """From now on `rules` are asked, and also about the calls that `rows` are for."""
+        """Ask `rules` from now on, also about the calls that `rows` are for."""
         self._rules = rules
         self._shim.pytest_mps_start_audit()
         for name, key, flags in self._kernels:
@@ -74,7 +74,7 @@ class Kernels:
                 self._add(name, key, flags, more)
 
     def on_wait(self, waited: Callable[[], None] | None) -> None:
-        """Has `waited` called whenever something synchronizes with the device."""
+        """Call `waited` whenever something synchronizes with the device."""
         self._waited = waited or self._waited
         self._shim.pytest_mps_on_wait(self._tell_of_wait if waited else None)
 
@@ -91,7 +91,7 @@ def registered() -> Kernels:
 
 
 def _kernels(table: Table) -> Iterator[tuple[str, str, int]]:
-    """Each operator, dispatch key and flags."""
+    """Yield each operator, dispatch key and flags."""
     for name in sorted({*filter(_needs_kernel, (*table.dense, *_ASK_FOR_A_KERNEL)), *_BRANCH_ON_MPS}):
         view = Flag.VIEW if name in table.views else 0
         yield name, "MPS", view | (Flag.ALWAYS_DETERMINISTIC if base_name(name) in DETERMINISTIC_ON_MPS else 0)

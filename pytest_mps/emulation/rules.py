@@ -57,11 +57,11 @@ class Rules:
         return ["RuntimeError", "Expected a 'mps' device type for generator but found 'cpu'"]
 
     def new_thread(self, operator: str, details: list[Any]) -> Refusal:
-        """Only an audit is asked this."""
+        """Hear that an operator runs in another thread than the last. Only an audit is asked this."""
         return []
 
     def limit(self, operator: str, details: list[Any]) -> Refusal:
-        """The details are the triggers that the call has met, then its arguments."""
+        """Check a call against the limits. The details are the triggers that it has met, then its arguments."""
         met, *values = details
         arguments = arguments_of(operator, values)
         # The suite's own modes must not see our questions.

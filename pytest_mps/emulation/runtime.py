@@ -68,7 +68,7 @@ def _add_events() -> None:
 
 
 def _add_storages() -> None:
-    """Copying, pickling and loading make storages directly, so let a tensor make them."""
+    """Let storages be made on the device directly, as copying, pickling and loading do."""
     storage: Any = torch.UntypedStorage
     native_new, native_resize = storage.__new__, storage.resize_
 

@@ -1,4 +1,4 @@
-"""The shim uses private parts of torch, so a new build of it is tried in a process that may die."""
+"""The shim uses private parts of torch, so a new build of it is tried in a process that may crash."""
 
 import os
 from pathlib import Path

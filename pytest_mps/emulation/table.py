@@ -25,7 +25,7 @@ def _kernels(function: dict[str, Any]) -> dict[str, str]:
 
 
 def write(folder: str) -> None:
-    """Parsing takes a second, so it is done once, beside the compiler."""
+    """Parse torch's table and save what we need. That takes a second, so it is done once, beside the compiler."""
     import yaml
 
     spec = importlib.util.find_spec("torchgen")

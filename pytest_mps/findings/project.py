@@ -67,7 +67,7 @@ class Project(dict[str, str]):
         return TEST if is_test or in_test_folder else LIBRARY
 
     def _source_of(self, installed: str) -> str:
-        """tox and `pip install .` test an installed copy of the project's own files."""
+        """Return the project's file of which `installed` is a copy, as tox and `pip install .` make."""
         candidates = (installed, f"src/{installed}")
         return next((path for path in candidates if os.path.isfile(os.path.join(self._root, path))), "")
 
@@ -82,7 +82,7 @@ class Project(dict[str, str]):
         return Site(self.shown(filename), line, self[filename], source[:_SOURCE_CHARS], kind, op, note, ignored)
 
     def innermost(self, lines: Iterable[tuple[str, int]]) -> Site | None:
-        """Given a stack from the inside out, the project's own first line."""
+        """Return the project's own first line in a stack that is given from the inside out."""
         own = (pair for pair in lines if self.is_own(pair[0]) and not pair[0].startswith("<"))
         return next((self.site(filename, line or 0) for filename, line in own), None)
 
@@ -98,7 +98,7 @@ class Project(dict[str, str]):
 
 
 def _folders_of_go_betweens() -> tuple[str, ...]:
-    """Outside site-packages: Python's own, and a torch that was built from source."""
+    """Return their folders outside site-packages: Python's own, and a torch built from source."""
     packages = (vars(sys.modules[name]) for name in _GO_BETWEENS if sys.modules.get(name))
     folders = [sysconfig.get_path("stdlib"), *(path for package in packages for path in package.get("__path__", ()))]
     return tuple(folder + os.sep for folder in folders)

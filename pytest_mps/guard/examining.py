@@ -30,7 +30,7 @@ def examine(
     reruns: Reruns,
     say: Callable[[str], None],
 ) -> None:
-    """Replaces the results that they add to."""
+    """Confirm and diagnose as the settings ask, and replace the results that this adds to."""
     settings = run_started.settings
     if settings.confirm and not run_finished.setup_only:
         _confirm_changes(results, run_started, run_finished, reruns, say)

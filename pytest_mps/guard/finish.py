@@ -28,7 +28,7 @@ _OK, _FAILED = pytest.ExitCode.OK.value, pytest.ExitCode.TESTS_FAILED.value
 
 
 class Finisher:
-    """It works from the journal alone, so no plugin's hooks have a say in it."""
+    """Ends a run from its journal alone, so that no plugin's hooks have a say in it."""
 
     def __init__(self, run_dir: RunDir, folder: str, terminal: Any) -> None:
         self.ledger = JournalLedger(run_dir)
@@ -63,7 +63,8 @@ class Finisher:
         faults = green.faults_of(self.ledger, stopped=bool(stop) or code not in (_OK, _FAILED))
         self._name_faults(green.unreported(self.ledger, faults))
         self._say([own_stop.message] if own_stop else (), red=True)
-        if code == _OK and not faults and not green.is_green(self.ledger, faults):
+        updates = self._run_started is not None and self._run_started.settings.update
+        if code == _OK and not (faults or updates) and not green.is_green(self.ledger, faults):
             self._say(
                 ["Tests have failed, so the run fails, although a plugin or hook made pytest return 0."], red=True
             )
@@ -186,10 +187,7 @@ class Finisher:
         self._say(describe_change(change, self._manifest_name(run_started)), bold=True)
         if run_finished.cut_short:
             self._say(["Some tests have not run. Update again without -x or --maxfail."], red=True)
-        # Anything else that failed the run, such as a fixture or a coverage threshold, still does.
-        if unexplained or run_finished.cut_short or run_finished.others_failed or faults:
-            return _FAILED
-        return _OK if run_finished.reports_failed else code
+        return green.exit_code_after_update(code, run_finished, faults, unexplained)
 
     def _manifest_name(self, run_started: e.RunStarted) -> str:
         return shown_path(run_started.settings.manifest, self._folder)

@@ -7,8 +7,9 @@ import pytest
 
 from pytest_mps.guard.ledger import Ledger
 from pytest_mps.model.outcomes import Outcome
+from pytest_mps.model.records import Record
 from pytest_mps.model.run_info import Fault
-from pytest_mps.protocol.events import Failed
+from pytest_mps.protocol.events import Failed, RunFinished
 
 _NO_OUTCOME = "This test was selected, but nothing reported its outcome. A plugin or hook may have dropped it."
 
@@ -23,12 +24,22 @@ def is_green(ledger: Ledger, faults: list[Fault]) -> bool:
     """Return whether pytest's exit code 0 may stand."""
     wrong = [result.record.outcome for result in ledger.results if result.record.verdict == "failed"]
     wrong_outcomes = {*wrong, *(fault.outcome for fault in faults)}
-    # pytest.exit chooses the code for what pytest has seen, but plain pytest would not have survived a crash.
-    return wrong_outcomes <= ({Outcome.FAIL} if ledger.ended_on_request else set())
+    if ledger.ended_on_request:
+        # pytest.exit chooses the code for the failures that pytest has seen, but it would not have survived a crash.
+        wrong_outcomes.discard(Outcome.FAIL)
+    return not wrong_outcomes
 
 
 def exit_code(code: int, ledger: Ledger, faults: list[Fault]) -> int:
     return code or (0 if is_green(ledger, faults) else pytest.ExitCode.TESTS_FAILED.value)
+
+
+def exit_code_after_update(code: int, finished: RunFinished, faults: list[Fault], unexplained: list[Record]) -> int:
+    """Return the exit code of a run that has updated the manifest, which excuses the outcomes that it now lists."""
+    # Anything else that failed the run, such as a fixture or a coverage threshold, still does.
+    if unexplained or faults or finished.cut_short or finished.others_failed:
+        return pytest.ExitCode.TESTS_FAILED.value
+    return 0 if finished.reports_failed else code
 
 
 def _tests_without_one_outcome(ledger: Ledger) -> Iterator[Fault]:
@@ -40,7 +51,7 @@ def _tests_without_one_outcome(ledger: Ledger) -> Iterator[Fault]:
 
 
 def _unexplained_crashes(ledger: Ledger) -> Iterator[Fault]:
-    """A test's crash or timeout is explained if its entry allows it, if it is its outcome, or if it was retried."""
+    """Yield each crash or timeout of a test that is not its outcome, not listed, and was not retried."""
     explained = {result.test for result in ledger.results if result.crash or result.record.retried}
     for crashed in ledger.crashes:
         if (
@@ -53,7 +64,7 @@ def _unexplained_crashes(ledger: Ledger) -> Iterator[Fault]:
 
 
 def _unexplained_reports(ledger: Ledger) -> Iterator[Fault]:
-    """A failed report is explained by its test's verdict or by a retry. A collection error, for one, is not."""
+    """Yield each failed report that no verdict or retry accounts for, such as a collection error."""
     explained = {failure for result in ledger.results for failure in result.failures}
     of_faults = {fault.nodeid for fault in ledger.faults.values()}
     for report in ledger.failed_reports:

@@ -1,4 +1,4 @@
-"""Starts pytest processes, one at a time, and ends those that pass their time limit."""
+"""Starts pytest processes, one at a time."""
 
 import contextlib
 import os
@@ -37,6 +37,11 @@ class ProcessEnd(NamedTuple):
     # What pytest returned, if it got that far.
     exit_code: int | None
 
+    @property
+    def was_recycled(self) -> bool:
+        """Whether it has exited in good order, for another to take over."""
+        return self.stage is Stage.RECYCLING and self.status == 0
+
 
 class MessageRelay(Protocol):
     """Passes messages between a process and whoever has asked for its tests, as xdist's controller does."""
@@ -47,7 +52,10 @@ class MessageRelay(Protocol):
 
 
 class Launcher:
-    """Two of its processes never run the suite's code at once: spares have loaded none, and a fork server sleeps."""
+    """Starts each process by spawn or fork, and has the supervisor watch it.
+
+    Two never run the suite's code at once: spares have loaded none, and a fork server sleeps.
+    """
 
     def __init__(
         self, run_dir: RunDir, invocation: Invocation, settings: Settings, signals: Signals, relay: MessageRelay | None
@@ -74,7 +82,7 @@ class Launcher:
         return self._server is not None
 
     def run(self, launch: Launch, on_tick: Callable[[], None] = lambda: None, may_fork: bool = True) -> ProcessEnd:
-        """Raises OSError if no process can be started."""
+        """Start a process, and return once it has ended. Raises OSError if none can be started."""
         status = self._supervisor.status
 
         def tick() -> None:
@@ -108,7 +116,7 @@ class Launcher:
         return ProcessEnd(crash, wait_status, last.stage, last.name, seconds, shared.tests_started > 0, code)
 
     def _start(self) -> tuple[PytestProcess, Spawned]:
-        """The process, and the spawned one that it is or that it descends from."""
+        """Start a process. Return it, and the spawned one that it is or that it descends from."""
         if self._server:
             family, server = self._server
             return Forked(family.control, server, self._relay is not None), family
@@ -130,7 +138,7 @@ class Launcher:
             family.close()
 
     def warm(self) -> None:
-        """More processes will be needed. xdist's workers already fill the cores and the memory."""
+        """Start spare processes, since more will be needed. Not under xdist, whose workers fill the cores already."""
         wanted = 0 if self._server or self._relay else 1 + min(max((os.cpu_count() or 1) - 1, 1), _MOST_SPARES)
         while len(self._spares) < wanted:
             self._spares.append(self._spawn())

@@ -63,10 +63,12 @@ class JournalLedger(Ledger):
         self._journal = Journal(run_dir)
 
     def follow(self) -> None:
+        """Read the events that are new."""
         for event in self._journal.read():
             self.add(event)
 
     def catch_up_after_process(self) -> None:
+        """Read the last events of a process that has ended, and cut off any that it left unfinished."""
         self.follow()
         self._journal.drop_unread()
 

@@ -20,7 +20,7 @@ from pytest_mps.system.posix import CAN_GUARD
 
 @contextlib.contextmanager
 def run_folder() -> Iterator[RunDir]:
-    """It goes with this process, however that ends."""
+    """Make the run's folder, which is removed when this process ends, however it ends."""
     run_dir = RunDir.create()
     try:
         with contextlib.closing(Watcher(run_dir)) if CAN_GUARD else contextlib.nullcontext():
@@ -43,7 +43,7 @@ def guard_run(invocation: Invocation, settings: Settings, terminal: Any, at_end:
 
 
 def finish_unguarded(finisher: Finisher, run_dir: RunDir, invocation: Invocation, settings: Settings, code: int) -> int:
-    """This process has run the tests itself. Reruns get new processes all the same."""
+    """Finish a run whose tests this process has run itself. Reruns get new processes all the same."""
     signals = Signals()
     with signals.handled(), contextlib.closing(Launcher(run_dir, invocation, settings, signals, None)) as launcher:
         launcher.started = 1
@@ -59,7 +59,7 @@ def _finished(finisher: Finisher, code: int, stop: Stop | None, launcher: Launch
 
 
 def _ended_as_asked(signals: Signals, code: int) -> int:
-    """Whoever sent SIGTERM expects to see it in the exit status, now that the reports are written."""
+    """Return `code`, or end by SIGTERM if that has ended the run: its sender expects to see it."""
     if signals.ending_by == signal.SIGTERM:
         flush_streams()
         signal.raise_signal(signal.SIGTERM)

@@ -22,7 +22,7 @@ class PytestProcess(Child):
 
 
 class Spawned(PytestProcess):
-    """A new interpreter, which waits for `release`. `posix_spawn`, because even fork and exec can break Metal."""
+    """A new interpreter, which waits for `release`. It is spawned, because even fork and exec can break Metal."""
 
     def __init__(self, run_dir: RunDir, invocation: Invocation, with_channel: bool) -> None:
         self.group = Watcher(run_dir)
@@ -44,11 +44,11 @@ class Spawned(PytestProcess):
                 end.close()
 
     def release(self) -> None:
-        with contextlib.suppress(ConnectionError):  # It has died, which shows soon enough.
+        with contextlib.suppress(ConnectionError):  # It has crashed, which shows soon enough.
             self.control.sendall(START)
 
     def fork_server(self) -> int | None:
-        """The id of the one that it has left behind."""
+        """Return the id of the fork server that this process has left behind, if any."""
         note = receive_note(self.control) if _readable(self.control) else None
         return note[1] if note else None
 

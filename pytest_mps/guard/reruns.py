@@ -28,7 +28,7 @@ class RunStopped(Exception):
 
 
 class Reruns:
-    """Each call costs one new process."""
+    """Reruns tests for confirmation and diagnosis. Each call costs one new process."""
 
     def __init__(self, run_dir: RunDir, launcher: Launcher, signals: Signals, results: Sequence[e.Result]) -> None:
         self._run_dir = run_dir
@@ -59,7 +59,7 @@ class Reruns:
         for _ in range(FALSE_STARTS):
             end, events = self._launch(launch, may_fork=not only_file)
             unusable = next((event for event in events if isinstance(event, e.Unusable)), None)
-            if end.ran_tests or (end.stage is Stage.RECYCLED and not unusable):
+            if end.ran_tests or (end.was_recycled and not unusable):
                 results = _results_of(tests, events, end)
                 self._note_ids(tests, events)
                 self._last_run += [result.record.nodeid for result in results]
@@ -76,6 +76,7 @@ class Reruns:
                 self.unstable_ids[test.nodeid] = running.stable_id if running.stable_id == test.key.nodeid else None
 
     def import_again(self, result: e.Result) -> Record:
+        """Import a file in a new process, and return the record of that."""
         self._launcher.dismiss_fork_server()
         rerun = Rerun((result.key,), (0,), only_file=file_id(result.nodeid))
         end, events = self._launch(Launch(rerun=rerun), may_fork=False)
@@ -106,9 +107,11 @@ def _completed(events: Sequence[object]) -> list[e.Result]:
 
 def _results_of(tests: Sequence[e.Result], events: Sequence[object], end: ProcessEnd) -> list[e.Result]:
     results, started = _completed(events), [event for event in events if isinstance(event, e.Running)]
-    # With a name, it was a scoped fixture that died, and not the test.
+    # With a name, it was a scoped fixture that crashed, and not the test.
     if len(started) > len(results) and end.stage in PHASES and not end.name:
         test = tests[len(results)]
         record = test.record.rerun(end.crash.outcome).with_crash(end.crash, PHASES[end.stage])
         results.append(e.Result(test.test, test.key, record, started[-1].process, crash=end.crash))
+    elif results and end.stage is Stage.RECYCLING and not end.was_recycled:
+        results[-1] = results[-1]._replace(crashed_at_exit=True)
     return results

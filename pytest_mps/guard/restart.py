@@ -1,4 +1,4 @@
-"""Keeps processes coming until one has finished the run."""
+"""Starts one process after another, until one has finished the run."""
 
 import os
 from collections.abc import Callable
@@ -23,6 +23,7 @@ INTERRUPTED = Stop("The run was interrupted.", pytest.ExitCode.INTERRUPTED.value
 
 
 def where(end: ProcessEnd) -> str:
+    """Say, for a message, what a process was doing when it ended outside a test."""
     if end.stage in (Stage.CONFTEST, Stage.FILE):
         return f"while importing {end.name}"
     return "in a hook or plugin" if end.stage >= Stage.BETWEEN_TESTS else "before any test ran, in a hook or plugin"
@@ -40,7 +41,7 @@ def stop_for(error: OSError | InputError) -> Stop:
 
 
 class Restarter:
-    """Loads none of the suite. All that it knows of a process is its last stage and how it ended.
+    """Decides what follows the end of each process, from its last stage and how it ended.
 
     A crash or timeout goes into the journal, for the next process to report. A file that kills the first collection is
     left out of the next. If no process can take over, the guard ends the run itself.
@@ -94,17 +95,17 @@ class Restarter:
         return end.exit_code or 0
 
     def _carry_on_after(self, end: ProcessEnd) -> Stop | None:
-        """Prepares for the next process, unless there can be none."""
+        """Prepare for the next process, or return the reason why there can be none."""
         if self._signals.ending_by:
             return INTERRUPTED
-        if end.stage is not Stage.RECYCLED:
+        if not end.was_recycled:
             disk.require_room(self._run_dir.disk)
         if not self._has_collected():
             return self._collect_again(end)
-        if end.stage is not Stage.RECYCLED:
+        if not end.was_recycled:
             self._ledger.record_crash(end)
         # A successor counts the tries of a device itself.
-        got_going = end.ran_tests or end.stage in (Stage.DEVICE, Stage.RECYCLED)
+        got_going = end.ran_tests or end.was_recycled or end.stage is Stage.DEVICE
         self._false_starts = 0 if got_going else self._false_starts + 1
         if self._false_starts == FALSE_STARTS:
             return cannot_start(end)

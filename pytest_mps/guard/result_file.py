@@ -11,7 +11,7 @@ from pytest_mps.system import files
 
 
 class ResultFile:
-    """Written as the run goes, so that it is whole up to wherever the run got."""
+    """Writes each result as it comes, so that the file is valid however far the run gets."""
 
     def __init__(self, ledger: Ledger, run_started: e.RunStarted) -> None:
         self._ledger = ledger
@@ -41,7 +41,7 @@ class ResultFile:
             self._written += 1
 
     def write_again(self) -> None:
-        """For after reruns have added to the results."""
+        """Write the file anew, after reruns have added to the results."""
         self.close()
         self._writer = None
         self.follow()

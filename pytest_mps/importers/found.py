@@ -20,7 +20,7 @@ _SEVERITY = ("fail", "timeout", "crash")
 
 
 class Mention(NamedTuple):
-    """One place where the input says that a test goes wrong."""
+    """One place where the input says that a test fails or crashes."""
 
     nodeid: str
     outcome: str
@@ -45,7 +45,7 @@ class Mention(NamedTuple):
         return note_for(record)
 
     def weight(self) -> tuple[object, ...]:
-        """A log names a test several times; a tool's mention stands, then the gravest and most detailed."""
+        """Rank the mentions of one test: a tool's first, then the gravest and most detailed."""
         gravity = _SEVERITY.index(outcome_name(self.outcome))
         return not self.from_prose, gravity, ":" in self.outcome, self.exact, bool(self.phase), len(self.message)
 
@@ -67,17 +67,23 @@ class FoundTests:
         self.mentions[mention.nodeid] = max(earlier, mention, key=Mention.weight)._replace(comments=comments)
 
     def note_pass(self, nodeid: str) -> None:
-        """A tool has said so."""
+        """Note that a tool has reported the test as passing, which outranks prose."""
         self.skip(nodeid, PASSED)
         if nodeid in self.mentions and self.mentions[nodeid].from_prose:
             self.add(self.mentions.pop(nodeid))
+
+    def retract(self, nodeid: str, reason: str) -> None:
+        """Skip a test after all, unless a tool has reported it."""
+        if nodeid in self.mentions and self.mentions[nodeid].from_prose:
+            del self.mentions[nodeid]
+            self.skip(nodeid, reason)
 
     def skip(self, what: str, reason: str) -> None:
         self.skipped.setdefault(reason, {})[what] = None
 
 
 def outcome_of(message: str) -> str:
-    """The outcome of a test that a runner reported as failed with `message`."""
+    """Return the outcome of a test that a runner reported as failed with `message`."""
     if _CRASH.search(message):
         return "crash"
     if _TIMEOUT.search(message):

@@ -29,6 +29,9 @@ def read_junit(text: str, source: str, root: Path, found_tests: FoundTests) -> N
             if problems:
                 found_tests.skip(case.get("name", ""), "errors in collection")
             continue
+        if (name := case.get("name", "")).startswith("<") and name != IMPORT:
+            found_tests.skip(name, "faults outside tests")
+            continue
         nodeid = _nodeid(case, root)
         if not problems:
             found_tests.note_pass(nodeid)
@@ -42,7 +45,7 @@ def read_junit(text: str, source: str, root: Path, found_tests: FoundTests) -> N
 
 
 def _nodeid(case: ET.Element, root: Path) -> str:
-    """The class name is the path and the classes, all joined by dots."""
+    """Return a test case's id. Its class name is the path and the classes, all joined by dots."""
     parts = case.get("classname", "").split(".")
     files = ["/".join(parts[:length]) + ".py" for length in range(len(parts), 0, -1)]
     named = case.get("file", "").replace("\\", "/")

@@ -23,7 +23,7 @@ _MOST_BRACKETS, _MOST_PARAMETER_CHARS = 50, 20_000
 
 
 def find_ids(line: str, in_log: bool = False) -> Iterator[tuple[int, int]]:
-    """The start and end of each id."""
+    """Yield the start and end of each id."""
     position = 0
     while line.find("::", position) >= 0 and (match := _ID.search(line, position)):
         start = _path_start(line, position, match.start(), in_log)
@@ -34,7 +34,7 @@ def find_ids(line: str, in_log: bool = False) -> Iterator[tuple[int, int]]:
 
 
 def _path_start(line: str, earliest: int, start: int, in_log: bool) -> int:
-    """`start` is that of the path's last part without odd characters."""
+    """Return where a path starts, given the `start` of its last part without odd characters."""
     if earliest == 0 and start < 300:
         if (status := _AFTER_STATUS.match(line, 0, start + 1)) and not line.startswith(("`", "*"), status.end()):
             return status.end() if " - " not in line[status.end() : start] else start
@@ -47,7 +47,7 @@ def _path_start(line: str, earliest: int, start: int, in_log: bool) -> int:
 
 
 def _parameters_end(line: str, start: int) -> int:
-    """Parameters may hold spaces and brackets: take the first closing bracket that balances."""
+    """Return where parameters end. They may hold spaces and brackets, so take the first that balances."""
     depth, counted, first, limit = 0, start, None, start + _MOST_PARAMETER_CHARS
     for closing in islice(_AFTER_PARAMETERS.finditer(line, start, limit), _MOST_BRACKETS):
         depth += line.count("[", counted, closing.end()) - line.count("]", counted, closing.end())
@@ -59,7 +59,7 @@ def _parameters_end(line: str, start: int) -> int:
 
 
 def id_from_stack(lines: Sequence[str], progress_file: str, root: Path) -> str | None:
-    """A log without -v names only the file. Its stack gives the function, and the checkout gives the class."""
+    """Return the id of the test in a crash's stack. The stack gives its function, and the checkout its class."""
     frames = [match.groups() for line in lines if (match := _FRAME.search(line, 0, 2000))]
     for path, line, function in reversed(frames):
         name = PurePosixPath(path).name

@@ -26,7 +26,7 @@ _WORDS = {
         "crash": r"crash|abort|seg(?:mentation )?fault|\bSIG(?:ABRT|SEGV|BUS|ILL|FPE|TRAP|KILL)\b|bus error",
         "timeout": r"\bhang|\bhung|time[sd]? ?out|freez",
         "fail": r"\bfail",
-        "pass": r"\bpass(?:es|ed|ing)?\b",
+        "pass": r"\bpass(?:es|ed|ing)?\b|\b(?:works|fine|unaffected|not affected)\b",
         FIXED: r"\b(?:fixed|resolved)\b",
         UNCLEAR: r"\bunclear\b",
     }.items()
@@ -37,7 +37,7 @@ _MOST_CHARS = 600
 
 
 def meaning_of(prose: str) -> str | None:
-    """An outcome, FIXED or UNCLEAR. None if it says nothing of that."""
+    """Return the outcome that some prose speaks of, or FIXED or UNCLEAR. None if it says nothing of that."""
     prose = prose[:_MOST_CHARS]
     for pattern, plain in _REWRITES:
         prose = pattern.sub(f" {plain} ", prose)
@@ -48,3 +48,35 @@ def meaning_of(prose: str) -> str | None:
     if len(said) > 1 and not _EITHER.search(prose.lower()) and "pass" not in said:
         said.discard("fail")
     return UNCLEAR if len(said) > 1 else next(iter(said), None)
+
+
+# Words that carry a list on, and say nothing of their own.
+_CARRIES_ON = re.compile(
+    r"(?:[\W\d_]|\b(?:one|two|few|some|more|others?|also|and|too|the|a|these|those|following|full|list|of|tests?|ids"
+    r"|details|examples?|affected|known|on|mps|\w+/[\w/.]*)\b)*",
+    re.IGNORECASE,
+)
+_UNDERLINE = re.compile(r"[-=]{3,}")
+
+
+class Headings:
+    """Follows the lines that introduce lists, to tell what an id that stands alone means."""
+
+    def __init__(self) -> None:
+        # A list with nothing above it is one of crashes.
+        self.meaning = "crash"
+        # Whether the text has said so.
+        self.is_explicit = False
+        # The number of "#" in the heading that said it; 0 if it was another line.
+        self._level = 0
+
+    def read(self, line: str, below: str) -> None:
+        said, level = meaning_of(line), len(line) - len(line.lstrip("#"))
+        is_bold = line.startswith("**") and line.endswith("**")
+        if not (level or is_bold or line.rstrip("*_").endswith(":") or _UNDERLINE.fullmatch(below)):
+            # Other prose may speak of anything, so it can only cast doubt.
+            self.meaning = UNCLEAR if said == FIXED and not self.is_explicit else self.meaning
+        elif said:
+            self.meaning, self.is_explicit, self._level = said, True, level
+        elif self.meaning == FIXED or not (0 < self._level < level or _CARRIES_ON.fullmatch(line[:_MOST_CHARS])):
+            self.meaning = UNCLEAR

@@ -35,7 +35,7 @@ def _as_json_lines(text: str, source: str) -> str:
 
 
 def read_result_file(text: str, source: str, found_tests: FoundTests) -> None:
-    """Raises InputError for any other JSON: its outcomes could only be guessed."""
+    """Add a result file's failures. Any other JSON raises InputError: its outcomes could only be guessed."""
     results = parse_results(_as_json_lines(text, source), source).require_device_outcomes()
     for record in results.records:
         if record.as_listed in ("pass", "skip"):

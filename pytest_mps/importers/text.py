@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_mps.importers.found import FoundTests, Mention, outcome_of
 from pytest_mps.importers.nodeids import DECORATION, STATUS, find_ids, id_from_stack
-from pytest_mps.importers.prose import FIXED, UNCLEAR, meaning_of
+from pytest_mps.importers.prose import FIXED, UNCLEAR, Headings, meaning_of
 from pytest_mps.manifest.entries import PHASES, class_name
 from pytest_mps.manifest.matching import file_id, function_id
 from pytest_mps.model.plaintext import printable, without_colour
@@ -40,10 +40,16 @@ _TEST_NAME = re.compile(
     r"(?<![\w./\\:-])(?:Test\w+(?:::|\.))*(?:test_\w+|Test[A-Z]\w*)(?:\[[^\]\n]{0,200}\])?(?![\w/]|\.py)"
 )
 _ITEM_START = re.compile(r"[>\s]*(?:(?:[-*+]|\d+[.)])\s+(?:\[.\]\s+)?)?[`*~]*")
+_PART_OF_FILE = re.compile(r"\d ?(?:of|/) ?\d|\b(?:some|few|several|most|only|except|partly)\b", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"[>\s]*(?:[-*+]|\d+[.)])\s")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_WARNING = re.compile(r"\S+:\d+: \w*Warning: ")
+# The end of an id that a terminal has wrapped.
+_REST_OF_ID = re.compile(r"(?!test)\w+\[[^\]\s]*\](?: |$)")
 # People write these for several ids at once.
 _PATTERN = re.compile(r"\{[^{}]*,|\.\.\.|…|\*")
 _TICKED = re.compile(r"^[\s>]*(?:[-*+]|\d+[.)])\s+\[x\]", re.IGNORECASE)
-_STRIKE = re.compile(r"~~|</?(?:del|s)>", re.IGNORECASE)
+_STRIKE = re.compile(r"~~|</?(?:del|s)>|<!--|-->", re.IGNORECASE)
 _COMMAND = re.compile(r"(?:^|[\s`$])(?:pytest|py\.test)\s")
 _OPERATOR = re.compile(r"\baten::[\w.]+")
 _STACK_LINES = 400
@@ -52,28 +58,32 @@ _BEFORE_CHARS, _AFTER_CHARS = 300, 4000
 
 
 def read_text(text: str, root: Path, found_tests: FoundTests, bare_outcome: str | None = None) -> None:
-    """`bare_outcome` is for an id that nothing near it explains; by default the prose above it decides."""
+    """Add the tests that an issue, log or list names.
+
+    `bare_outcome` is for an id that nothing near it explains; by default the prose above it decides.
+    """
     indented = [_TIME_STAMP.sub("", line).rstrip() for line in without_colour(text).split("\n")]
     indented = [line for line in indented if line]
     lines = [line.strip() for line in indented]
     reader = _Reader(root, found_tests, bare_outcome)
     for number, line in enumerate(lines):
-        reader.read(line, _is_file_heading(indented[number], indented[number + 1 : number + 3]))
+        reader.read(indented[number], indented[number + 1 : number + 3])
         if _FATAL.search(line):
             reader.died(line, lines[number + 1 : number + _STACK_LINES])
     reader.finish()
 
 
 def _is_file_heading(line: str, following: list[str]) -> bool:
-    """Return whether `line` names a test file in order to introduce some of its tests."""
+    """Return whether `line` names a test file and may mean only some of its tests. Only in a plain list it does not."""
     if not (file := _FILE_ITEM.match(line.strip(), 0, _AFTER_CHARS)):
         return False
     rest = line.strip()[file.end() :][:_AFTER_CHARS]
-    if rest.rstrip("*_`").endswith(":") or _TEST_NAME.search(rest):
+    if rest.rstrip("*_`").endswith(":") or _TEST_NAME.search(rest) or _PART_OF_FILE.search(rest):
         return True
     below = next((other for other in following if not _LOG_END.match(other.strip())), "")[:_AFTER_CHARS]
     is_nested = len(below) - len(below.lstrip()) > len(line) - len(line.lstrip())
-    return is_nested or f"{file[1]}::" in below or bool(_TEST_NAME.search(below) and ".py" not in below)
+    is_next_item = not below or below.startswith("#") or ".py" in below
+    return is_nested or f"{file[1]}::" in below or not is_next_item
 
 
 def _nodeid(text: str) -> str:
@@ -94,7 +104,7 @@ class _Reader:
         self._root = root
         self._found_tests = found_tests
         self._forced = bare_outcome
-        self._heading = "crash"
+        self._headings = Headings()
         self._in_log = False
         self._in_summary = False
         self._progress_file = ""
@@ -103,8 +113,12 @@ class _Reader:
         self._since: list[str] = []
         self._from_stacks: list[Mention] = []
         self._comments: list[str] = []
+        # The ids that stood alone on the last lines, as they do above a warning.
+        self._bare_ids: list[str] = []
 
-    def read(self, line: str, is_file_heading: bool) -> None:
+    def read(self, indented: str, following: list[str]) -> None:
+        """Read one line. The lines that follow it may show that it is a heading, or that its id is cut short."""
+        line, below = indented.strip(), "".join(following[:1]).strip()
         if len(line) < 1000 and _BANNER.match(line):
             self.settle()
             self._in_log, self._in_summary = True, "test session starts" not in line
@@ -114,19 +128,25 @@ class _Reader:
             line = re.sub(r"\\([_\[\]*])", r"\1", line)  # Markdown's escapes.
         spans = list(find_ids(line, self._in_log))
         if not spans:
-            self._read_other(line, is_file_heading)
+            self._read_other(line, _is_file_heading(indented, following), below)
             return
         self.settle()
         start, end = spans[0]
-        if self._read_tools_line(
+        self._bare_ids = [*self._bare_ids, _nodeid(line)] if (start, end) == (0, len(line)) else []
+        is_wrapped = end == len(line) and not line.endswith("]") and _REST_OF_ID.match(below)
+        if is_wrapped or line.startswith(("...", "…", "["), end):
+            self._found_tests.skip(line[start : end + _BEFORE_CHARS], "cut short, or may stand for several ids")
+        elif self._read_tools_line(
             _nodeid(line[start:end]), line[:start][-_BEFORE_CHARS:], line[end : end + _AFTER_CHARS]
         ):
             self._read_after_tool(line, spans)
         else:
             self._read_prose(line, spans)
+            if line.endswith(":") and meaning_of(line[spans[-1][1] :]):
+                self._headings.read(line[spans[-1][1] :], below)
 
     def _read_tools_line(self, nodeid: str, before: str, after: str) -> bool:
-        """Whether a tool has written this about the id."""
+        """Read a line that a tool has written about the id. Return False if it is prose."""
         message = _message(after)
         status = _STATUS_BEFORE.search(before) or _STATUS_AFTER.match(after)
         column = _COLUMNS.fullmatch(before)
@@ -157,7 +177,7 @@ class _Reader:
         return len(path.partition("/")[0].split()) > 1 and not os.path.isfile(self._root / path)
 
     def _read_after_tool(self, line: str, spans: list[tuple[int, int]]) -> None:
-        """A later id belongs to the first one's message, unless a log has lost its line breaks."""
+        """Read a line's later ids. They are part of the first one's message, unless a log has lost its line breaks."""
         status_leads = _STATUS_BEFORE.search(line[: spans[0][0]][-_BEFORE_CHARS:])
         for (_, previous), (start, end) in pairwise(spans):
             before, after = line[previous:start][-_BEFORE_CHARS:], line[end : end + _BEFORE_CHARS]
@@ -168,14 +188,17 @@ class _Reader:
                 self._found_tests.skip(_nodeid(line[start:end]), "only named in another test's message")
 
     def _read_prose(self, line: str, spans: list[tuple[int, int]]) -> None:
-        """What stands before the first id speaks for all. What stands between two could belong to either."""
+        """Read ids in prose. Words before the first speak for all; those between two could belong to either."""
         lead, last_words = line[: spans[0][0]], line[spans[-1][1] :][:_AFTER_CHARS]
         gaps = [line[end:start] for (_, end), (start, _) in pairwise(spans)]
         ticked, command = _TICKED.search(lead), _COMMAND.search(lead)
         said = meaning_of(f"{lead[-_BEFORE_CHARS:]} {last_words}")
         if any(meaning_of(gap) not in (None, said) for gap in gaps if len(gap) > 3):
             said = UNCLEAR
-        if said is None and _OTHER_STATUS.search(f"{lead[-_BEFORE_CHARS:]} {last_words[:_BEFORE_CHARS]}"):
+        around = f"{lead[-_BEFORE_CHARS:]} {last_words[:_BEFORE_CHARS]}"
+        # A sentence or a table may name a test for any reason. Only a list is known to be about its heading.
+        is_item = _LIST_ITEM.match(lead) and self._headings.is_explicit
+        if said is None and (_OTHER_STATUS.search(around) or (len(_WORD.findall(around)) > 1 and not is_item)):
             said = UNCLEAR
         struck = False
         for (start, end), before, after in zip(spans, [lead, *gaps], [*gaps, last_words], strict=True):
@@ -192,8 +215,10 @@ class _Reader:
 
     def _from_prose(self, nodeid: str, message: str, said: str | None) -> None:
         typed = outcome_of(message)
-        outcome = typed if typed != "fail" else FIXED if said == FIXED else self._forced or said or self._heading
-        if outcome == FIXED or (said is None and self._heading == FIXED and not self._forced):
+        outcome = (
+            typed if typed != "fail" else FIXED if said == FIXED else self._forced or said or self._headings.meaning
+        )
+        if outcome == FIXED or (said is None and self._headings.meaning == FIXED and not self._forced):
             self._found_tests.skip(nodeid, "said to pass")
         elif outcome == UNCLEAR:
             self._found_tests.skip(nodeid, "the text can be read in two ways; say which with --as")
@@ -211,7 +236,10 @@ class _Reader:
         else:
             self._found_tests.note_pass(nodeid)
 
-    def _read_other(self, line: str, is_file_heading: bool) -> None:
+    def _read_other(self, line: str, is_file_heading: bool, below: str) -> None:
+        bare_ids, self._bare_ids = self._bare_ids, []
+        for nodeid in bare_ids if _WARNING.match(line, 0, _AFTER_CHARS) else ():
+            self._found_tests.retract(nodeid, "named above a warning")
         if line.startswith("#"):
             self._comments.append(printable(line[:_AFTER_CHARS]).strip())
         else:
@@ -223,7 +251,8 @@ class _Reader:
         elif file and is_file_heading:
             self._found_tests.skip(file[1], "headings above the names of tests")
             self._skip_names(line[file.end() :])
-            self._heading = meaning_of(line) or self._heading
+            if meaning_of(line):
+                self._headings.read(line, below)
         elif file and (file.start(1) or file.end() == len(line)):
             self._read_prose(line, [file.span(1)])
         elif progress := _PROGRESS.match(line):
@@ -237,10 +266,8 @@ class _Reader:
                 self._found_tests.skip(operator, "operators, not tests")
         elif _TEST_NAME.match(line, len(_item_start(line))):
             self._skip_names(line)
-        elif line.startswith("#") or line.rstrip("*_").endswith(":"):
-            # Only what introduces a list speaks for it. "One more:" carries on, but never a list of fixed tests.
-            carried = "crash" if self._heading in (FIXED, UNCLEAR) else self._heading
-            self._heading = meaning_of(line) or carried
+        else:
+            self._headings.read(line, below)
 
     def _skip_names(self, line: str) -> None:
         for name in _TEST_NAME.findall(line, 0, _AFTER_CHARS):
@@ -262,7 +289,10 @@ class _Reader:
         self._open = ""
 
     def finish(self) -> None:
-        """A stack shows no parameters, so its entry covers the whole function, unless the log named the test too."""
+        """Add the crashes known only from a stack.
+
+        Each covers its whole function, unless the log named the test too.
+        """
         self.settle()
         named = {function_id(nodeid) for nodeid, seen in self._found_tests.mentions.items() if seen.outcome == "crash"}
         for mention in self._from_stacks:

@@ -12,7 +12,7 @@ Table = Mapping[Environment, Entry | None]
 
 
 def entries_for(table: Table) -> list[Entry]:
-    """Entries that read back as `table`. Of the given entries' conditions only `dtype` is kept."""
+    """Return entries that read back as `table`. Of the given entries' conditions only `dtype` is kept."""
     for keys in _key_sets():
         entries = _distinguished_by(keys, table)
         if all(_reads_back(entries, env, wanted) for env, wanted in table.items()):

@@ -13,7 +13,10 @@ Swap = tuple[Sequence[Entry], Sequence[Entry]]
 
 
 def swap_entries(manifest: Manifest, swaps: Sequence[Swap]) -> Manifest:
-    """Comments and notes move to the new entries. With none, they stay in place above a record of the line."""
+    """Replace entries.
+
+    Comments and notes move to the new entries. With none, they stay in place above a record of the line.
+    """
     gone = {id(entry) for old, _ in swaps for entry in old}
     entries = [entry for entry in manifest.entries if id(entry) not in gone]
     orphans: list[tuple[Entry, tuple[str, ...]]] = []

@@ -73,7 +73,7 @@ class Entry(NamedTuple):
         return any(condition.key == key for condition in self.conditions)
 
     def allows(self, observed: str) -> bool:
-        """Whether `observed`, such as `fail:TypeError`, is listed. A bare `fail` allows any exception."""
+        """Return whether `observed`, such as `fail:TypeError`, is listed. A bare `fail` allows any exception."""
         wanted = (outcome_name(observed), _bare(observed))
         return any(_bare(outcome) in wanted for outcome in self.outcomes)
 
@@ -82,12 +82,12 @@ class Entry(NamedTuple):
 
 
 def class_name(exception: str) -> str:
-    """The `__name__` of an exception class that people write as `exception`."""
+    """Return the `__name__` of an exception class that people write as `exception`."""
     return "Failed" if exception == "pytest.fail.Exception" else exception.rpartition(".")[2]
 
 
 def _bare(outcome: str) -> str:
-    """torch.linalg.LinAlgError calls itself _LinAlgError."""
+    """Normalize an outcome's exception name: torch.linalg.LinAlgError calls itself _LinAlgError."""
     name, colon, exception = outcome.partition(":")
     return name + colon + class_name(exception).lstrip("_")
 

@@ -9,7 +9,7 @@ from pytest_mps.model.environment import CONDITION_KEYS, Environment, line_namin
 
 
 def function_id(nodeid: str) -> str:
-    """`nodeid` without its parameters. Brackets in the path are not parameters."""
+    """Return `nodeid` without its parameters. Brackets in the path are not parameters."""
     path, separator, name = nodeid.partition("::")
     return path + separator + name.partition("[")[0]
 
@@ -19,7 +19,7 @@ def file_id(nodeid: str) -> str:
 
 
 def normal_target(entry: Entry) -> str:
-    """The target as pytest would spell it: people type `./tests/`, or a Windows path."""
+    """Return the target as pytest would spell it: people type `./tests/`, or a Windows path."""
     if entry.automatic:
         return entry.target
     path, separator, name = entry.target.partition("::")
@@ -28,7 +28,7 @@ def normal_target(entry: Entry) -> str:
 
 
 def lies_under(entry: Entry, places: Sequence[str]) -> bool:
-    """`places` are folders, files or other collectors, relative to the rootdir."""
+    """Return whether an entry is within one of `places`: folders, files or classes, relative to the rootdir."""
     target = normal_target(entry)
     return any(place in (".", target) or target.startswith((f"{place}/", f"{place}::")) for place in places)
 
@@ -46,7 +46,7 @@ def _enclosing(nodeid: str) -> Iterator[str]:
 
 
 def narrowest_first(entries: Iterable[Entry]) -> list[Entry]:
-    """Among entries of one target, more conditions win, then the keys that an update prefers."""
+    """Sort the entries of one target: more conditions first, then the keys that an update prefers."""
 
     def rank(entry: Entry) -> tuple[object, ...]:
         keys = [(CONDITION_KEYS.index(c.key), c.operator != "=") for c in entry.conditions]
@@ -73,7 +73,7 @@ class Index:
         return self._targets.get(nodeid, ())
 
     def covering(self, nodeid: str) -> list[Entry]:
-        """Entries that cover `nodeid` among other tests, the most specific first."""
+        """Return entries that cover `nodeid` among other tests, the most specific first."""
         found: list[tuple[int, bool, list[Entry]]] = []
         if self._any_covering:
             found += [(len(t), False, self._targets[t]) for t in _enclosing(nodeid) if t in self._targets]
@@ -103,7 +103,7 @@ class EnvironmentView:
             self.strict = not run.emulated
 
     def applies(self, entry: Entry, dtype: str | None) -> bool:
-        """`dtype` is the test's; None stands for any."""
+        """Return whether an entry holds here, for a test of `dtype`. None stands for any."""
         if not entry.conditions:
             return self._named_device
         facts: Mapping[str, str] = self._facts

@@ -23,5 +23,5 @@ def note_for(record: Record) -> str:
 
 
 def cause_holds(note: str, record: Record) -> bool:
-    """A note may know more than the record: an operator found by an earlier diagnosis stays."""
+    """Return whether a note still fits a record. It may know more, such as an operator from a diagnosis."""
     return set(_facts(record)) <= set(note.split())

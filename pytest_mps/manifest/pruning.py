@@ -20,7 +20,7 @@ class Inventory:
     partial: bool = False
     # Each test's id, device type and dtype.
     tests: list[tuple[str, str, str]] = field(default_factory=list)
-    # Collectors that were read, and those that were skipped or died.
+    # Collectors that were read, and those that were skipped or crashed.
     read: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
 
@@ -57,7 +57,7 @@ def _any_path_starts_with(prefix: str) -> bool:
 
 
 def _variant(entry: Entry) -> tuple[set[str], set[str]]:
-    """The devices and dtypes that it names. A test that is gone has no parameter values, so its id must do."""
+    """Return the devices and dtypes that an id names. A test that is gone has no parameter values to ask."""
     words = re.split(r"[-\[\]]", entry.target.partition("::")[2].partition("[")[2])
     stated = {condition.value for condition in entry.conditions if condition.key == "dtype"}
     return {device.type for device in map(as_device, words) if device}, set(
@@ -66,7 +66,7 @@ def _variant(entry: Entry) -> tuple[set[str], set[str]]:
 
 
 def is_for(entry: Entry, run_devices: set[str], run_dtypes: set[str]) -> bool:
-    """Whether a run of these would collect the entry's test."""
+    """Return whether a run of these would collect the entry's test."""
     devices, dtypes = _variant(entry)
     return (not devices or bool(devices & run_devices)) and (not dtypes or bool(dtypes & run_dtypes))
 

@@ -37,7 +37,7 @@ def _only_in(manifest: Manifest, other: Manifest) -> list[Entry]:
 
 
 def read_text(path: Path) -> str:
-    """A manifest that does not exist yet is empty."""
+    """Return a manifest's text, which is empty if the file does not exist yet."""
     return files.decode(files.read_bytes(path), str(path)) if path.exists() else ""
 
 

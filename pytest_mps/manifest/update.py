@@ -71,7 +71,7 @@ def retire(manifest: Manifest, retired: Collection[Environment]) -> Manifest:
 
 
 def unexplained(manifest: Manifest, runs: Sequence[Run]) -> list[Record]:
-    """The records that would turn a strict run red. A victim is explained once its culprit is isolated."""
+    """Return the records that would turn a strict run red. A victim is explained once its culprit is isolated."""
     found = []
     for run in runs:
         expectations = Expectations(manifest, run.devices, run.exact)
@@ -88,7 +88,10 @@ def unexplained(manifest: Manifest, runs: Sequence[Run]) -> list[Record]:
 
 
 def _worth_a_line(manifest: Manifest, run: Run) -> bool:
-    """The CPU half of `--device=cpu,mps`, or a device that only parameters name, must have something to list."""
+    """Return whether a run's environment gets an `@env` line.
+
+    The CPU half of `--device=cpu,mps`, or a device that only parameters name, must have something to list.
+    """
     device = run.environment.device
     if all(record.outcome == "skip" and not record.confirmation.status for record in run.records):
         return False
@@ -175,7 +178,7 @@ class _Rewrite:
         return self._swap(old, table, "")
 
     def _in_reach(self, entry: Entry, dtype: str) -> bool:
-        """An entry for another dtype, or for an environment that no line names, is not ours to rewrite."""
+        """Return whether an entry may be rewritten: not if it is for another dtype, or an unnamed environment."""
         return any(view.applies(entry, dtype) for view in (*self._old_lines, *self._after.values()))
 
     def _table(self, entries: Sequence[Entry], dtype: str, observed: bool) -> dict[Environment, Entry | None]:
@@ -213,14 +216,14 @@ class _Rewrite:
 
 
 def _unseen_hardware(environments: Collection[Environment]) -> list[Environment]:
-    """Rows for real GPUs while only emulation has a line, so that it never speaks for them."""
+    """Return rows for real GPUs while only emulation has a line, so that it never speaks for them."""
     real = {env.device for env in environments if not env.emulated}
     emulated_only = sorted({env.device for env in environments if env.emulated} - real)
     return [Environment(device, gpu) for device in emulated_only for gpu in ("physical", "virtual")]
 
 
 def _disagree(records: Iterable[Record]) -> tuple[str, ...]:
-    """The outcomes of one test in one environment, if several runs saw different ones."""
+    """Return the outcomes of one test in one environment, if several runs saw different ones."""
     seen = {
         record.as_listed for record in records if record.outcome != "skip" and record.confirmation.status != "victim"
     }
@@ -230,7 +233,7 @@ def _disagree(records: Iterable[Record]) -> tuple[str, ...]:
 def _concluded(
     record: Record, entry: Entry | None, covering: Entry | None, varies: tuple[str, ...], exact: bool
 ) -> Entry | None:
-    """The exact entry that a test should have after `record`."""
+    """Return the exact entry that a test should have after `record`."""
     above = Expectation(covering, covers_several=True)
     if entry and entry.automatic and entry.flaky and record.confirmation.passes >= PASSES_TO_END and not varies:
         return None

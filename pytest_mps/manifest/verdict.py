@@ -30,7 +30,7 @@ def judge(record: Record, expectation: Expectation, strict: bool = True) -> Verd
 
 
 def objection(record: Record, expectation: Expectation) -> str:
-    """Why a strict run refuses a listed test, if the reason is other than its outcome."""
+    """Return why a strict run refuses a listed test, if the reason is other than its outcome."""
     entry = expectation.entry
     if entry is None or entry.is_instruction or expectation.covers_several:
         return ""

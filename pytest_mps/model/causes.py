@@ -73,12 +73,12 @@ def _operator(text: str) -> str | None:
 
 
 def fatal_signal(text: str) -> str:
-    """The signal behind faulthandler's "Fatal Python error" line, if `text` has one."""
+    """Return the signal behind faulthandler's "Fatal Python error" line, if `text` has one."""
     return next((name for words, name in _FATAL_SIGNALS.items() if f"Fatal Python error: {words}" in text), "")
 
 
 def telling_line(message: str, limit: int = 200) -> str:
-    """The line of native output that says why, without the paths and numbers that differ from case to case."""
+    """Return the line of native output that says why, without the paths and numbers that differ from case to case."""
     lines = without_colour(message).strip().splitlines() or [""]
     telling = (line for line in reversed(lines) if re.search(r"assert|error|terminat", line, re.IGNORECASE))
     line = next(telling, lines[-1])

@@ -26,7 +26,7 @@ class Crash(NamedTuple):
     signal: str = ""
     stdout: str = ""
     stderr: str = ""
-    # The Python thread that died, if one did.
+    # The Python thread that crashed, if one did.
     thread: int = 0
     # The suite's own Python frames, innermost first.
     frames: tuple[str, ...] = ()
@@ -37,7 +37,10 @@ class Crash(NamedTuple):
     def of(
         cls, status: int, limit: float | None, dump: str, frames: tuple[str, ...], stdout: str, stderr: str
     ) -> "Crash":
-        """`status` is from `waitpid`; `limit` is given if the process was ended for passing it."""
+        """Describe how a process ended.
+
+        `status` is from `waitpid`; `limit` is given if the process was ended for passing it.
+        """
         if limit is not None:
             return cls(Outcome.TIMEOUT, f"no result after {limit:g} s", "", stdout, stderr, 0, frames)
         current = re.search(r"^Current thread (0x\w+)", dump, re.MULTILINE)

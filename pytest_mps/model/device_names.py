@@ -33,7 +33,7 @@ class Device(NamedTuple):
         return f"{self.type}:{self.number}" if self.number else self.type
 
     def __str__(self) -> str:
-        """The name for torch, with the index that a tensor's device has."""
+        """Return the name for torch, with the index that a tensor's device has."""
         return "cpu" if self.type == "cpu" else f"{self.type}:{self.number}"
 
 
@@ -41,7 +41,7 @@ CPU = Device("cpu")
 
 
 def as_device(value: object) -> Device | None:
-    """The device that a string or a `torch.device` names, if it names one."""
+    """Return the device that a string or a `torch.device` names, if it names one."""
     text = _text(value, "device")
     match = _DEVICE.fullmatch(text.lower().replace(" ", "")) if text and len(text) < 16 else None
     if not match:
@@ -50,7 +50,7 @@ def as_device(value: object) -> Device | None:
 
 
 def as_dtype(value: object) -> str | None:
-    """The dtype that a `torch.dtype` or its full name stands for. Words such as `long` are too common."""
+    """Return the dtype that a `torch.dtype` or its full name stands for. Words such as `long` are too common."""
     name = (_text(value, "dtype") or "").removeprefix("torch.")
     return name if name in DTYPES else None
 
@@ -67,7 +67,7 @@ def canonical_dtype(word: str) -> str | None:
 
 
 def words(value: object) -> list[str]:
-    """The names in an option's value, which a suite may have parsed into a list or any other type."""
+    """Return the names in an option's value, which a suite may have parsed into a list or any other type."""
     if value is None:
         return []
     parts = value if isinstance(value, list | tuple | set) else [value]
@@ -76,7 +76,7 @@ def words(value: object) -> list[str]:
 
 
 def parse_devices(value: object, option: str) -> list[Device]:
-    """The devices that `value` names one by one; `all` is for the caller to expand."""
+    """Return the devices that `value` names one by one; `all` is for the caller to expand."""
     _require_names(value, option, "mps")
     devices = []
     for word in words(value):

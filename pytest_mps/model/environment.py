@@ -26,7 +26,7 @@ def release(key: str, version: str) -> str:
 
 
 def macos_release(reported: str) -> str:
-    """macOS 26 calls itself 16 to a Python that was built with an older SDK."""
+    """Return the release of macOS. macOS 26 calls itself 16 to a Python that was built with an older SDK."""
     number = release("macos", reported)
     return "26" if number == "16" else number
 
@@ -51,7 +51,7 @@ class Environment(NamedTuple):
         return self.gpu == "emulated"
 
     def names(self, run: "Environment") -> bool:
-        """A typed line may leave keys out; it names the real runs that agree on the rest."""
+        """Return whether this `@env` line is for `run`. A typed line may leave keys out."""
         agree = all(not mine or mine == theirs for mine, theirs in zip(self, run, strict=True))
         return agree and self.emulated == run.emulated
 
@@ -71,7 +71,7 @@ def line_naming(run: Environment, declared: Iterable[Environment]) -> Environmen
 
 
 def nearest(run: Environment, declared: Iterable[Environment]) -> Environment | None:
-    """The environment whose expectations `run` borrows. Real hardware never borrows from emulation."""
+    """Return the environment whose expectations `run` borrows. Real hardware never borrows from emulation."""
 
     def distance(env: Environment) -> tuple[object, ...]:
         gaps = [_version_gap(getattr(env, key), getattr(run, key)) for key in VERSION_PARTS]

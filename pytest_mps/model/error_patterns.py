@@ -25,7 +25,7 @@ _MPS = r"(?:\b|_)(?:mps|metal)"
 
 
 def _together(*parts: str) -> str:
-    """A line that holds all of `parts`, in any order."""
+    """Return a pattern for a line that holds all of `parts`, in any order."""
     return "^" + "".join(f"(?=.*?{part})" for part in parts)
 
 

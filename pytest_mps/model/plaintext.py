@@ -7,17 +7,17 @@ _COMMAND_START = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
 
 
 def without_colour(text: str) -> str:
-    """Also drops the forms that an escape character takes when a log is copied from a pager or a browser."""
+    """Remove colour codes, also in the forms that they take when a log is copied from a pager or a browser."""
     return _COLOUR.sub("", text)
 
 
 def printable(text: str) -> str:
-    """One line with no control characters."""
+    """Return `text` as one line with its control characters escaped."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def no_commands(text: str) -> str:
-    """Text that GitHub Actions will not take for a command, such as `::error::` or `##[error]`."""
+    """Escape what GitHub Actions would take for a command, such as `::error::` or `##[error]`."""
     return _COMMAND_START.sub(r"\1\\:", text.replace("\r", "\n")).replace("##[", "##\\[")
 
 

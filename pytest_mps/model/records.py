@@ -77,7 +77,7 @@ class Record(NamedTuple):
         return self.kind == "out-of-memory" or self.signal == "SIGKILL"
 
     def rerun(self, outcome: Outcome) -> "Record":
-        """The bare record of another run of the same test."""
+        """Return the bare record of another run of the same test."""
         return Record(self.nodeid, outcome, self.environment, self.dtype, self.expected)
 
     def with_confirmation(self, **found: Any) -> "Record":
@@ -92,7 +92,7 @@ class Record(NamedTuple):
         return ended._replace(stack=crash.frames).with_message("\n".join(crash.native))
 
     def at(self, site: Site | None) -> "Record":
-        """For a failure or crash, once its cause is known."""
+        """Return the record of a failure or crash with its site, which gets the record's kind."""
         kind = self.outcome if self.kind == "other" and self.ending else self.kind
         return self._replace(site=site._replace(kind=str(kind), op=self.op)) if site else self
 

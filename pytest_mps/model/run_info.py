@@ -62,7 +62,7 @@ class RunInfo:
     runs_ahead: bool = True
 
     def merged(self, other: "RunInfo") -> "RunInfo":
-        """For xdist's workers, which all collect the same tests."""
+        """Combine this with what another xdist worker has learned. All workers collect the same tests."""
         return RunInfo(
             scope=self.scope if self.scope.roots else other.scope,
             start=self.start or other.start,

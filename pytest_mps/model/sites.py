@@ -1,4 +1,4 @@
-"""The line of source at which something goes wrong."""
+"""The line of source at which something fails or crashes."""
 
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ class Site(NamedTuple):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Site":
-        """Raises ValueError or TypeError unless a run could have written it."""
+        """Read a site. Raises ValueError or TypeError unless a run could have written it."""
         site = cls(**{name: value for name, value in data.items() if name in cls._fields})
         if any(type(getattr(site, name)) is not wanted for name, wanted in cls.__annotations__.items()):
             raise ValueError("a site has a value of the wrong type")

@@ -1,1 +1,1 @@
-"""Spawning and watching processes, and the files that they share."""
+"""Starting and watching child processes."""

@@ -68,7 +68,7 @@ class Watcher:
             os.killpg(self.pid, number)
 
     def stopped_by(self) -> int:
-        """The signal that has just stopped the group, as when it reads from a terminal that it lacks, or 0."""
+        """Return the signal that has just stopped the group, as when it reads from a terminal that it lacks, or 0."""
         try:
             status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)[1]
         except ChildProcessError:
@@ -86,7 +86,7 @@ class Watcher:
 
 
 def python_command(module: str, function: str, *args: str, path: Sequence[str] = ()) -> list[str]:
-    """Runs `module.function(*args)` in a new interpreter like this one."""
+    """Return the command that runs `module.function(*args)` in a new interpreter like this one."""
     path = [str(entry) for entry in path or sys.path]
     code = f"import sys; sys.path[:] = {path!r}; from {module} import {function} as f; f(*sys.argv[1:])"
     return [sys.executable, *interpreter_flags(), "-c", code, *args]
@@ -151,6 +151,7 @@ class Process(Child):
 
     @classmethod
     def fork(cls, main: Callable[["Process"], object]) -> "Process":
+        """Run `main` in a forked child."""
         process = cls()
         process.pid = fork()
         if process.pid == 0:
@@ -180,7 +181,10 @@ class Process(Child):
         run_dir: RunDir | None = None,
         descriptors: Mapping[int, int] | None = None,
     ) -> "Process":
-        """`descriptors` maps the child's numbers to ours. `posix_spawn`, because even fork and exec can break Metal."""
+        """Start `command` by `posix_spawn`, since even fork and exec can break Metal.
+
+        `descriptors` maps the child's numbers to ours.
+        """
         process = cls(run_dir)
         passed = {
             1: process.run_dir.open("console.out"),
@@ -213,7 +217,7 @@ class Process(Child):
 
 
 def dump_stack(run_dir: RunDir, send: Callable[[int], None]) -> None:
-    """Have a process write its Python stacks to its blackbox. `send` sends it a signal."""
+    """Make a process write its Python stacks to the run's folder. `send` sends it a signal."""
     before = run_dir.size("stack")
     send(STACK_SIGNAL)
     if soon(lambda: run_dir.size("stack") > before, _DUMP_SECONDS):
@@ -221,6 +225,7 @@ def dump_stack(run_dir: RunDir, send: Callable[[int], None]) -> None:
 
 
 def soon(condition: Callable[[], bool], seconds: float) -> bool:
+    """Poll `condition`, and return whether it became true within `seconds`."""
     deadline = time.monotonic() + seconds
     pause = 0.0002
     while not condition():

@@ -15,7 +15,7 @@ class Signals:
     """Passes on Ctrl-C, SIGTERM and Ctrl-Z, and lends the terminal to a process that wants to read from it."""
 
     def __init__(self, for_pytest: bool = True) -> None:
-        """A script gets each signal as it came, and all the time that it wants to react."""
+        """Without `for_pytest`, pass each signal on as it came, and allow any time to react to it."""
         self._for_pytest = for_pytest
         # The signal that has asked the run to end, if one has; SIGTERM if both have.
         self.ending_by = 0
@@ -27,7 +27,7 @@ class Signals:
 
     @contextlib.contextmanager
     def handled(self) -> Iterator[None]:
-        """Outside `deferred`, both Ctrl-C and SIGTERM raise KeyboardInterrupt."""
+        """Install our handlers. Outside `deferred`, both Ctrl-C and SIGTERM then raise KeyboardInterrupt."""
         previous = {}
         with contextlib.suppress(ValueError):  # Not the main thread.
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP) if CAN_GUARD else ():
@@ -41,7 +41,7 @@ class Signals:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        """Meanwhile a signal waits for `attend`."""
+        """Queue signals for `attend`, instead of raising."""
         self._deferring = True
         try:
             yield
@@ -66,7 +66,7 @@ class Signals:
         return bool(requests)
 
     def attend(self, groups: Sequence[Watcher]) -> None:
-        """Blocks for as long as the run is suspended."""
+        """Pass the queued signals on, and lend the terminal if it is wanted. Blocks while the run is suspended."""
         while self._waiting:
             number = self._waiting.pop(0)
             if number == signal.SIGTSTP:
@@ -101,7 +101,7 @@ class Signals:
         group.signal_group(signal.SIGCONT)
 
     def take_terminal_back(self) -> None:
-        """So that Ctrl-C reaches us again. The borrower gets it anew at its next read."""
+        """Take the terminal back, so that Ctrl-C reaches us again. The borrower gets it anew at its next read."""
         terminal, self._terminal = self._terminal, None
         if terminal is not None:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])

@@ -8,7 +8,10 @@ from pytest_mps.system import posix
 
 
 def pass_on_stderr(run_dir: RunDir, status: Status, target: int, wait: bool = True) -> None:
-    """Both sides call this: the writer to keep the order of its output, and the guard so that none is late or lost."""
+    """Copy new native output to `target`.
+
+    Both sides call this: the writer to keep the order of its output, and the guard so that none is late or lost.
+    """
     fcntl, source = posix.fcntl, run_dir.open("console.err")
     if run_dir.size("console.err") <= status.shared.stderr_shown:
         return

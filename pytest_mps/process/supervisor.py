@@ -101,7 +101,7 @@ def _in_one_stage(one: Reading, other: Reading) -> bool:
 
 
 def _is_stopped(pid: int) -> bool:
-    """By a signal, or by a native debugger."""
+    """Return whether a signal or a native debugger has stopped the process."""
     import psutil
 
     try:

@@ -19,7 +19,7 @@ class WakeupFd:
 
     @contextlib.contextmanager
     def set(self) -> Iterator[None]:
-        """It stays unset outside the main thread, and if a caller of `pytest.main()` has a use for SIGCHLD."""
+        """Listen for signals, unless this is not the main thread or a caller of `pytest.main()` handles SIGCHLD."""
         with contextlib.ExitStack() as cleanup:
             if signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL:
                 with contextlib.suppress(ValueError):
@@ -38,7 +38,7 @@ class WakeupFd:
         self._reader = reader
 
     def sleep(self, seconds: float, news: int | None) -> None:
-        """It also ends once `news` is readable."""
+        """Sleep until a signal comes, `news` is readable, or `seconds` have passed."""
         readable = select.select([end for end in (self._reader, news) if end is not None], [], [], seconds)[0]
         if self._reader and self._reader in readable:
             self._reader.recv(4096)

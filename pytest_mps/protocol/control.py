@@ -17,7 +17,7 @@ def send_note(control: socket.socket, kind: bytes, number: int) -> None:
 
 
 def receive_note(control: socket.socket) -> tuple[bytes, int] | None:
-    """None if the other side has closed the socket."""
+    """Return a note's kind and number, or None if the other side has closed the socket."""
     try:
         data = control.recv(_NOTE.size, socket.MSG_WAITALL)
     except ConnectionError:

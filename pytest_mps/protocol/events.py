@@ -97,6 +97,8 @@ class Result(NamedTuple):
     apart: bool = False
     # In a rerun, the global state that it left changed.
     leaks: tuple[str, ...] = ()
+    # In a rerun, it was the last test of a process that then crashed as it exited.
+    crashed_at_exit: bool = False
 
     @property
     def nodeid(self) -> str:
@@ -222,7 +224,7 @@ class Warned(NamedTuple):
 
 
 class JunitProperty(NamedTuple):
-    """From the fixture `record_xml_attribute` or, with no id, `record_testsuite_property`."""
+    """A property from the fixture `record_xml_attribute` or, with no id, `record_testsuite_property`."""
 
     nodeid: str
     name: str
@@ -230,7 +232,7 @@ class JunitProperty(NamedTuple):
 
 
 class Crashed(NamedTuple):
-    """Written by the guard. `name` is the one that came with the stage."""
+    """A process has crashed or passed a time limit. The guard writes this; `name` came with the stage."""
 
     crash: Crash
     stage: Stage
@@ -279,6 +281,6 @@ class MemoryExceeded(NamedTuple):
 
 
 class Environments(NamedTuple):
-    """Those of the run's devices, the main one first. Written with the first result."""
+    """The environments of the run's devices, the main one first. Written with the first result."""
 
     environments: list[Environment]

@@ -29,7 +29,7 @@ class _Pickler(pickle.Pickler):
 
 
 class Journal:
-    """One process at a time writes. Each reader keeps its own position."""
+    """One reader's or writer's view of a journal. Only one process at a time writes."""
 
     def __init__(self, run_dir: RunDir, name: str = "journal") -> None:
         self._descriptor = run_dir.open(name)

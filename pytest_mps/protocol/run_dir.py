@@ -1,4 +1,4 @@
-"""A folder of files that a process writes and its parent can still read after it dies."""
+"""A folder of files that a process writes and its parent can still read after it crashes."""
 
 import faulthandler
 import os
@@ -49,7 +49,7 @@ class RunDir:
         return self._descriptors[name]
 
     def open_outputs(self) -> None:
-        """Before a test can put a fake file system in the way."""
+        """Open the files that a crash writes to, before a test can put a fake file system in the way."""
         for name in _OUTPUTS:
             self.open(name)
 
@@ -60,14 +60,14 @@ class RunDir:
             draft.replace(self.folder / name)
 
     def load(self, name: str) -> Any:
-        """What `save` stored under `name`, or None."""
+        """Return what `save` stored under `name`, or None."""
         try:
             return pickle.loads((self.folder / name).read_bytes())
         except FileNotFoundError:
             return None
 
     def clear(self, *names: str) -> None:
-        """Empty the named files, or all that a process leaves as it dies."""
+        """Empty the named files, or all that a process leaves as it crashes."""
         for name in names or _OUTPUTS:
             real_os.ftruncate(self.open(name), 0)
 
@@ -93,10 +93,12 @@ class RunDir:
         return real_os.fstat(self.open(name)).st_size
 
     def tail(self, name: str, since: int = 0) -> str:
+        """Return the last 64 KiB of a file, from `since` at the earliest."""
         start = max(since, self.size(name) - _TAIL_BYTES)
         return real_os.pread(self.open(name), _TAIL_BYTES, start).decode(errors="replace")
 
     def crash(self, status: int, limit: float | None = None, console_since: int = 0) -> Crash:
+        """Describe the end of a process from its wait status and the output that it left here."""
         stderr = self.tail("mute.err") + self.tail("console.err", console_since) + self.tail("capture.err")
         dump = self.tail("stack")
         crash = Crash.of(status, limit, dump, own_frames(dump), self.tail("capture.out"), stderr)

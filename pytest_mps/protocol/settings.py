@@ -54,7 +54,7 @@ class Settings:
         return replace(self, isolate="off", off_because=self.off_because or because)
 
     def adapted_to(self, early: "Settings") -> "Settings":
-        """Whether the process has a guard was settled before the conftests loaded."""
+        """Return these settings without a guard if `early`, read before the conftests loaded, had none."""
         return self.without_isolation(early.off_because) if early.isolate == "off" else self
 
     def _limit(self, seconds: float) -> float:
@@ -87,11 +87,12 @@ class Settings:
         return self.test_timeout and min(max(self.test_timeout, least), most)
 
     def leaves_unrun(self, entry: Entry) -> bool:
+        """Return whether a test with this entry is reported without running."""
         xfailed_unrun = entry.may_crash and (self.isolate == "off" or not self.run_known) and not self.runxfail
         return entry.outcomes == ("skip",) or xfailed_unrun
 
     def outputs(self) -> list[tuple[Path, str]]:
-        """The files that the run overwrites, each with what it is."""
+        """Return the files that the run overwrites, each with what it is."""
         outputs = [(self.results, "the results"), (self.report, "the report")]
         for path, purpose in outputs:
             if path is not None and path.resolve() == self.manifest.resolve():

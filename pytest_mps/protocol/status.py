@@ -32,13 +32,12 @@ class Stage(IntEnum):
     SETUP = 6
     CALL = 7
     TEARDOWN = 8
-    # The process makes way for another: it runs its exit handlers, and then it has done so.
+    # The process is replaced: it runs its exit handlers and exits.
     RECYCLING = 9
-    RECYCLED = 10
     # The tests are over, and pytest writes its reports.
-    FINISH = 11
+    FINISH = 10
     # pytest has written them.
-    EXIT = 12
+    EXIT = 11
 
 
 PHASES = {Stage.SETUP: Phase.SETUP, Stage.CALL: Phase.CALL, Stage.TEARDOWN: Phase.TEARDOWN}

@@ -9,6 +9,7 @@ _SUSPECTS = 3
 
 
 def device_lost(unusable: e.Unusable, last_tests: list[str]) -> Stop:
+    """Return the reason to stop when no process can use the device, naming the tests that may have broken it."""
     message = f"New processes can no longer use the device ({unusable.device}: {unusable.problem})."
     if not last_tests:
         return Stop(f"{message} No test had run yet. Run 'pytest-mps doctor'.")

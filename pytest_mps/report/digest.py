@@ -87,7 +87,7 @@ class Digest:
         return self._where(bool)
 
     def changes(self) -> dict[str, list[Record]]:
-        """Where the run differs from the manifest that it started with."""
+        """Return where the run differs from the manifest that it started with."""
         found = {
             "New crashes and failures": self._where(lambda r: r.verdict == "failed" and not r.stale),
             "Fixed": self._where(lambda r: r.stale and r.outcome == "pass"),
@@ -121,7 +121,7 @@ def _lacks_operator(record: Record) -> bool:
 
 
 def _crash_cause(record: Record) -> str:
-    """Metal's last line tells causes apart, once the paths and sizes that differ from test to test are gone."""
+    """Return a title for a crash's group: its signal, and Metal's last line without paths and sizes."""
     if record.outcome == "timeout":
         return "timeout"
     words = [record.ending or record.signal or "crash", "" if record.kind == "other" else record.kind]

@@ -15,7 +15,7 @@ def add_errors(path: Path, faults: Sequence[Fault], is_of_this_run: bool) -> Non
     """Add a test case with an error for each fault. A file of an earlier run is replaced."""
     try:
         root = ET.parse(path).getroot() if is_of_this_run else ET.fromstring(_EMPTY)
-    except (OSError, ET.ParseError):  # The process died before it had written the file.
+    except (OSError, ET.ParseError):  # The process crashed before it had written the file.
         root = ET.fromstring(_EMPTY)
     suite = next(root.iter("testsuite"), root)
     for counter in ("tests", "errors"):

@@ -14,14 +14,14 @@ _CODE_CHARS = 300
 
 
 def code(text: str) -> str:
-    """Inside a code span GitHub reads no HTML, Markdown, mention or issue number."""
+    """Return `text` as a code span, in which GitHub reads no HTML, Markdown, mention or issue number."""
     text = inert(text if len(text) <= _CODE_CHARS else text[:_CODE_CHARS] + "…")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or text != text.strip() or not text else f"`{text}`"
 
 
 def render(digest: Digest) -> str:
-    """Shortens every list alike until the text fits."""
+    """Return the report as Markdown, with every list shortened alike until it fits."""
     rows = 500
     while len((text := "\n".join(_Page(digest, rows).lines()) + "\n").encode()) > MAX_BYTES and rows:
         rows //= 2

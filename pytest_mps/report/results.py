@@ -35,7 +35,7 @@ class ResultWriter:
     """Appends to a result file, a line at a time."""
 
     def __init__(self, path: Path, environments: Sequence[Environment], **about: Any) -> None:
-        """The first of `environments` is the run's; a test record names its own only if it is another."""
+        """Return the first of `environments` is the run's; a test record names its own only if it is another."""
         self._environment = environments[0]
         self._file = path.open("wb", buffering=0)
         self._whole_bytes = 0
@@ -78,7 +78,7 @@ class Results:
     """One result file, as read."""
 
     source: str
-    # None if the run died before it wrote anything.
+    # None if the run crashed before it wrote anything.
     environment: Environment | None = None
     devices: tuple[str, ...] = ()
     commit: str = ""
@@ -156,5 +156,5 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
 
 @cache
 def _environment(pairs: tuple[tuple[str, object], ...]) -> Environment:
-    """Checked as an @env line, since it may become one."""
+    """Read an environment, and check it as an @env line, since it may become one."""
     return parse_environment(" ".join(f"{key}={value}" for key, value in pairs if value and key in Environment._fields))

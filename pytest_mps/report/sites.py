@@ -70,7 +70,7 @@ class SiteRanking:
         return [ranked for ranked in self.ranked() if ranked.site.fails_an_audit]
 
     def verdict(self) -> str:
-        """An audit's, with what it rests on."""
+        """Return an audit's verdict, with what it rests on."""
         lines = len({ranked.site.place for ranked in self.to_fix})
         found = f"{count(lines, 'line')} of the library will break on a Mac." if lines else "No line to fix was found."
         return f"{found} The library computed on the device in {self.tests_on_device:,} of {count(self.tests, 'test')}."
@@ -89,7 +89,7 @@ class SiteRanking:
 
 
 def annotations(sites: Sequence[RankedSite], rootdir: str) -> Iterator[str]:
-    """Workflow commands that put each site on its line of a pull request. None outside GitHub Actions."""
+    """Yield workflow commands that put each site on its line of a pull request. None outside GitHub Actions."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
     workspace = os.environ.get("GITHUB_WORKSPACE") or rootdir

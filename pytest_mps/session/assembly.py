@@ -37,7 +37,7 @@ def assemble(config: pytest.Config, settings: Settings, machine: Machine, link: 
 
 
 def _context(config: pytest.Config, settings: Settings, machine: Machine, link: GuardLink, console: Console) -> Context:
-    """The first process settles what all must agree on."""
+    """Make this process's context. The first process settles what all must agree on, and saves it."""
     run_started: e.RunStarted | None = link.run_dir.load(RUN_STARTED)
     shared_input = read_worker_input(worker_input(config))
     if shared_input:

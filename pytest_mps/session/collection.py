@@ -29,7 +29,7 @@ class ImportItem(pytest.Item):
     unread = False
 
     def runtest(self) -> None:
-        """Reached in a rerun, or if another plugin has taken the test loop."""
+        """Repeat the import's failure. Only a rerun, or a plugin that has taken the test loop, gets here."""
         if self.error:
             raise self.error
         if self.crash:
@@ -119,7 +119,10 @@ class ImportStandIns:
                 self._state.add(Fault(f"{file}::{IMPORT}", crash.outcome.value, crash.describe("on import")))
 
     def _stands_in_for(self, file: str, error: BaseException) -> bool:
-        """Otherwise it stays a collection error. An update does not list a missing package or a typing mistake."""
+        """Return whether an import's error is reported as a test's, and not as a collection error.
+
+        An update does not list a missing package or a syntax error.
+        """
         entry = self._expected(f"{file}::{IMPORT}").entry
         if file in self._listed or (entry is not None and entry.allows(f"fail:{type(error).__name__}")):
             return True
@@ -134,7 +137,7 @@ class ImportStandIns:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        """No `-k` or `-m` may drop a stand-in: nobody knows whether its file holds a matching test."""
+        """Keep `-k` and `-m` from dropping a stand-in: nobody knows whether its file holds a matching test."""
         stand_ins = {item.nodeid: item for item in items if isinstance(item, ImportItem)}
         items[:] = [item for item in items if not isinstance(item, ImportItem)]
         try:

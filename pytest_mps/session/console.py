@@ -14,7 +14,7 @@ _SINKS = ("mute.out", "mute.err")
 
 
 class Console:
-    """Works on descriptors, so that it holds for every plugin that prints."""
+    """Hides and shows output. It works on descriptors, so that it holds for every plugin that prints."""
 
     def __init__(self, link: GuardLink) -> None:
         self._run_dir, self._status = link.run_dir, link.status
@@ -37,7 +37,7 @@ class Console:
             os.dup2(self._run_dir.open(sink), descriptor, os.get_inheritable(descriptor))
 
     def unmute(self) -> None:
-        """Also redirects the copies that were made meanwhile, as by pytest's capture."""
+        """Show output again, also on the copies of the descriptors that were made meanwhile, as by pytest's capture."""
         if not self.muted:
             return
         flush_streams()
@@ -53,7 +53,7 @@ class Console:
         self._run_dir.clear(*_SINKS)
 
     def keep_native_stderr(self) -> None:
-        """For -s and the like: Metal's last words go through a file, while Python's own go straight out as ever."""
+        """Route native standard error through a file, so that a crash's last words survive -s."""
         flush_streams()
         self._stderr = os.dup(2)
         if isinstance(sys.stderr, io.TextIOWrapper) and sys.stderr is sys.__stderr__:
@@ -70,7 +70,7 @@ class Console:
             self._stderr_read = self._status.shared.stderr_before_test = self._run_dir.size("console.err")
 
     def new_stderr(self) -> str:
-        """What native code has written outside pytest's capture since the last call, which also passes it on."""
+        """Pass on, and return, what native code has written outside pytest's capture since the last call."""
         if self._stderr == 2:
             return ""
         pass_on_stderr(self._run_dir, self._status, self._stderr)

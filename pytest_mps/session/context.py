@@ -16,7 +16,7 @@ from pytest_mps.session.guard_link import GuardLink
 
 @dataclass(frozen=True)
 class Context:
-    """Made when pytest is configured."""
+    """The settings and shared objects of one process, made when pytest is configured."""
 
     config: pytest.Config
     settings: Settings

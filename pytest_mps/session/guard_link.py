@@ -20,7 +20,7 @@ class Channel(Protocol):
 
 
 class GuardLink:
-    """A process with no guard has one too, without `control`, because it keeps a journal for after the run."""
+    """The run's folder, the shared status and this process's launch. An unguarded run has one too, for its journal."""
 
     def __init__(self, run_dir: RunDir, invocation: Invocation, control: socket.socket | None = None) -> None:
         self.run_dir = run_dir

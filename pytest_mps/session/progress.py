@@ -19,7 +19,7 @@ from pytest_mps.system.posix import real_os
 
 
 class LoadingProgress:
-    """From the first conftest to the end of collection, and from the last test to the end of the session."""
+    """Reports the stages outside the test loop: conftests, collection, and the end of the session."""
 
     def __init__(self, config: pytest.Config, link: GuardLink, settings: Settings) -> None:
         self._config = config
@@ -37,7 +37,7 @@ class LoadingProgress:
         self._status.enter(Stage.STARTUP, self._settings.hook_timeout)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
-        """An import hook that finds nothing: pytest has no hook for the moment before it loads a conftest."""
+        """Note that a conftest is about to load, for which pytest has no hook. This import hook finds nothing."""
         if name.rpartition(".")[2] == "conftest" and self._status.stage in (Stage.STARTUP, Stage.CONFTEST):
             spec = PathFinder.find_spec(name, path)
             file = spec.origin if spec and spec.origin else f"{name}.py"
@@ -82,7 +82,7 @@ class LoadingProgress:
 
 
 class RunningProgress:
-    """The phases of tests, and the teardown of session-, module- and class-scoped fixtures."""
+    """Reports the phases of tests, and the teardown of session-, module- and class-scoped fixtures."""
 
     def __init__(self, config: pytest.Config, link: GuardLink, settings: Settings) -> None:
         self._config = config
@@ -116,7 +116,7 @@ class RunningProgress:
         self._enter(Stage.SETUP, limits.total)
 
     def between_tests(self, waits: bool = False) -> None:
-        """`waits` is for an xdist worker, whose next test may be long in coming."""
+        """Enter the stage between tests. With `waits` it has no limit: an xdist worker may wait long for a test."""
         self._limits = Limits(self._settings.test_timeout)
         self._enter(Stage.BETWEEN_TESTS, 0 if waits else self._settings.finish_timeout)
 

@@ -44,7 +44,7 @@ class ProcessSetup:
     """Keeps a later process from repeating or undoing what the first one did, and sets up the other plugins."""
 
     def __init__(self, config: pytest.Config, link: GuardLink, settings: Settings, machine: Machine) -> None:
-        """Is made before pytest's capture begins, if the process is guarded."""
+        """Set the process up. In a guarded one, call this before pytest's capture begins."""
         self._config = config
         self._link = link
         self._settings = settings
@@ -105,7 +105,7 @@ class ProcessSetup:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        """After a crash on import, the header has been printed and the outcome of collection has not."""
+        """Show output again if this process collects after a crash on import. Only the header has been printed."""
         if not self._successor and not self._link.launch.rerun:
             self._console.unmute()
         return (yield)
@@ -120,7 +120,7 @@ class ProcessSetup:
         self._link.status.enter(Stage.EXIT, self._settings.finish_timeout)
 
     def _exit_if_muted(self) -> None:
-        """A process that has not taken the run over must not end it, and write reports of nothing."""
+        """Exit if this process has not taken the run over. Otherwise it would write reports of nothing."""
         if self._console.muted:
             flush_streams()
             error = sys.exc_info()[1]
@@ -133,6 +133,7 @@ class ProcessSetup:
         self._link.status.enter(Stage.EXIT, self._settings.exit_timeout)
 
     def exit_code(self, code: int) -> int:
+        """Return this process's exit code, given pytest's, and tell the guard of it."""
         info = self._config.hook.pytest_mps_run_info()
         code = info.stop.code if info and info.stop else code
         self._link.status.shared.exit_code = code % 256

@@ -10,7 +10,7 @@ from pytest_mps.manifest.matching import file_id
 
 
 def deal(sizes: Counter[str], shards: int) -> dict[str, int]:
-    """Each file's shard, from 1. Whole files, because their tests share fixtures and often an order."""
+    """Return each file's shard, from 1. Files stay whole, because their tests share fixtures and often an order."""
     loads = [0] * shards
     dealt = {}
     for file, size in sorted(sizes.items(), key=lambda pair: (-pair[1], pair[0])):

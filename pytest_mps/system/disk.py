@@ -42,6 +42,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 @contextlib.contextmanager
 def writing_temporary_files() -> Iterator[None]:
+    """Turn a full disk, or the lack of a temporary folder, into an InputError."""
     try:
         yield
     except OSError as error:

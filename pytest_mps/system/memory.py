@@ -41,7 +41,7 @@ def host_memory() -> int:
 
 
 def footprint(system: ctypes.CDLL) -> int:
-    """What macOS counts against a process. Its resident size leaves out compressed pages and Metal's buffers."""
+    """Return what macOS counts against a process. Its resident size leaves out compressed pages and Metal's buffers."""
     usage = _RusageInfoV0()
     failed = system.proc_pid_rusage(real_os.getpid(), 0, ctypes.byref(usage))
     return 0 if failed else int(usage.phys_footprint)

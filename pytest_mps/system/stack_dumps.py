@@ -29,7 +29,7 @@ def waits_in_debugger(dump: str) -> bool:
 
 
 def own_frames(dump: str) -> tuple[str, ...]:
-    """From faulthandler's text: the thread that died, then the main thread, which it prints last."""
+    """Return the frames above the test runner's: of the thread that crashed, then of the main thread."""
     threads = re.split(r"^(?=(?:Current thread|Thread) 0x)", dump, flags=re.MULTILINE)[1:]
     chosen = [thread for thread in threads[:-1] if thread.startswith("Current")] + threads[-1:]
     frames = []
@@ -44,5 +44,5 @@ def own_frames(dump: str) -> tuple[str, ...]:
 
 
 def _unescaped(text: str) -> str:
-    """faulthandler writes only ASCII."""
+    """Undo the escapes of faulthandler, which writes only ASCII."""
     return re.sub(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(000[0-9a-f]{5}))", lambda m: chr(int(m[0][2:], 16)), text)

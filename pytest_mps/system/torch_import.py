@@ -11,6 +11,7 @@ from typing import Any
 
 
 def around_torch_import(context: Callable[[], AbstractContextManager[None]]) -> None:
+    """Have torch's first import run within `context()`."""
     sys.meta_path.insert(0, _TorchImport(context))
 
 
@@ -45,7 +46,7 @@ class _TorchImport(Loader):
         return spec
 
     def __getattr__(self, name: str) -> Any:
-        """Someone may look torch up without importing it."""
+        """Act as the real loader, for someone who looks torch up without importing it."""
         return getattr(self._real, name)
 
     def exec_module(self, module: ModuleType) -> None:

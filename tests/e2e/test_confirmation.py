@@ -17,12 +17,25 @@ def updates_to(suite, entries, *args, **env):
     return result
 
 
+SETS_A_VARIABLE = """
+    @pytest.fixture(scope="module", autouse=True)
+    def variable():
+        os.environ["SET_BY_FIXTURE"] = "1"
+        yield
+        del os.environ["SET_BY_FIXTURE"]
+"""
+
+
 def test_failures_of_one_cause_are_confirmed_together_and_one_of_them_alone(suite, start):
-    suite.tests("@pytest.mark.parametrize('n', range(30))\ndef test_it(n): faults.note(f'{n} {os.getpid()}'); assert 0")
-    assert "Confirming 30 changes" in suite.run(start, "--mps-update").out
+    suite.tests(
+        "@pytest.mark.parametrize('n', range(120))\ndef test_it(n): faults.note(f'{n} {os.getpid()}'); assert 0"
+    )
+    # What a scoped fixture changes is no reason for a new process.
+    suite.tests(SETS_A_VARIABLE, "conftest.py")
+    assert "Confirming 120 changes" in suite.run(start, "--mps-update").out
     numbers, processes = zip(*map(str.split, suite.notes), strict=True)
-    assert list(map(int, numbers)) == [*range(30), *reversed(range(30)), 15]
-    assert (len(set(processes)), len(suite.entries)) == (3, 30)
+    assert list(map(int, numbers)) == [*range(120), *reversed(range(120)), 60]
+    assert (len(set(processes)), len(suite.entries)) == (3, 120)
 
 
 @pytest.mark.exhaustive

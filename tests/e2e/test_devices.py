@@ -19,7 +19,7 @@ def active(result):
 def test_an_inactive_run_is_untouched(suite, args):
     suite.tests("""
         def test_it():
-            assert not {"torch", "filelock", "pytest_mps.activation", "pytest_mps.process", "pytest_mps.session"} & set(sys.modules)
+            assert not {"torch", "filelock", "pytest_mps.activation", "pytest_mps.session"} & set(sys.modules)
             assert os.getpid() == os.getsid(0)
     """)
     suite.known("not a manifest")

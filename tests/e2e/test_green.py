@@ -211,3 +211,39 @@ def test_a_file_size_limit_gives_no_traceback(suite, blocks):
 def test_a_run_with_no_guard_says_so_before_the_first_test(suite):
     suite.tests("def test_it(): faults.abort()")
     assert "no guard because of --mps-isolate=off" in suite.pytest("-q", "--mps-isolate=off").out
+
+
+IN_A_CYCLE = f"""{MODEL}
+    @pytest.fixture
+    def model():
+        value = Model()
+        value.me = value
+        return value
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "keep"), [("spawn", "model"), ("fork", "model"), ("spawn", "globals().update(kept=model)")]
+)
+def test_isolation_hides_no_crash_in_a_destructor(suite, how, keep):
+    suite.tests(f"""{IN_A_CYCLE}
+    @pytest.mark.mps_isolate
+    def test_a(model): {keep}
+    def test_b(): pass
+    """)
+    result = suite.run(f"--mps-start={how}")
+    assert (result.code, "at the exit of the interpreter: SIGABRT" in result.out) == (1, True), result
+
+
+def test_an_update_does_not_hide_such_a_crash_by_isolating_its_test(suite):
+    suite.tests(f"""{IN_A_CYCLE}
+    def test_a(model): pass
+    def test_b(): __import__("gc").collect()
+    """)
+    assert (suite.run("--mps-update").code, suite.entries) == (1, [])
+
+
+def test_a_run_that_calls_no_test_records_no_pass(suite):
+    suite.tests("def test_it(): pass")
+    assert suite.run("--setup-plan").outcomes == {"test_it": "skip"}
+    assert suite.run("--collect-only").lines == []

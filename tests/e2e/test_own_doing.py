@@ -113,3 +113,15 @@ def test_a_change_to_our_patterns_turns_no_run_red(suite, kind):
     assert suite.run("--mps-update", KIND=kind).code == 0
     assert "unsupported-dtype" not in suite.entries[0]
     assert suite.run(KIND=kind).code == suite.run().code == 0
+
+
+def test_a_few_victims_among_many_failures_of_their_cause(suite):
+    suite.tests("""
+        import decimal
+        @pytest.mark.parametrize("n", range(25))
+        def test_it(n):
+            decimal.getcontext().prec -= n not in (3, 20)
+            assert decimal.getcontext().prec == 28
+    """)
+    suite.run("--mps-update")
+    assert not {"test_it[3]", "test_it[20]"} & {name for name, _ in listed(suite)}

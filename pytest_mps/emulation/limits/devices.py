@@ -18,7 +18,7 @@ def _first_on_cpu(a: Arguments, *names: str) -> str:
 
 
 def _matrix_on_cpu(a: Arguments) -> tuple[int, str] | None:
-    """As the kernel numbers and names them."""
+    """Name the matrix that is on the CPU, as the kernel numbers and names them."""
     matrices = zip(("mat1", "mat2") if a.operator == "mm" else ("self", "mat1", "mat2"), a.tensors, strict=False)
     return next(((number, name) for number, (name, t) in enumerate(matrices, 1) if not t.is_mps), None)
 

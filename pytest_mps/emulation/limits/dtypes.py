@@ -58,7 +58,10 @@ def _no_complex(operators: tuple[str, ...], releases: range, source: str, name: 
 
 
 def _no_function(operator: str, releases: range, function: str, example: str, dtypes: tuple[torch.dtype, ...]) -> Limit:
-    """Metal's library holds one function for each dtype that a kernel has."""
+    """Return the limit of a kernel that lacks these dtypes.
+
+    Metal's library holds one function for each dtype that a kernel has.
+    """
     message = f"Failed to create function state object for: {function}"
     return Limit((operator,), releases, "OperationUtils.mm, common_methods_invocations.py", message, example, dtypes)
 

@@ -91,7 +91,7 @@ class Limit(NamedTuple):
     of_any_tensor: bool = False
 
     def objection(self, arguments: Arguments, met: int) -> str:
-        """The message, if the call exceeds this limit. `met` holds the call's triggers."""
+        """Return the message, if the call exceeds this limit. `met` holds the call's triggers."""
         tensors = arguments.tensors if self.of_any_tensor else arguments.tensors[:1]
         if not met & self.trigger or (self.dtypes and not any(t.dtype in self.dtypes for t in tensors)):
             return ""
@@ -104,7 +104,7 @@ def type_name(dtype: torch.dtype) -> str:
 
 
 def since(first: int) -> range:
-    """A limit that still holds in 2.14 is taken to hold on."""
+    """Return the releases from this one on. A limit that still holds in 2.14 is taken to hold later too."""
     return range(first, 10**6)
 
 

@@ -12,9 +12,9 @@ WORKER_MODULE = "__channelexec__"
 
 
 def worker_globals() -> dict[str, Any] | None:
-    """In a worker, even before it has a config: its `channel`, `workerinput` and `option_dict`.
+    """Return a worker's `channel`, `workerinput` and `option_dict`, even before it has a config.
 
-    xdist's variables will not do: nested runs inherit them.
+    xdist's environment variables will not do, since nested runs inherit them.
     """
     frames = (frame.f_globals for frame, _ in traceback.walk_stack(None))
     found = next((names for names in frames if names.get("__name__") == WORKER_MODULE), None)

@@ -26,7 +26,7 @@ class Channel:
         self.connect(descriptor)
 
     def connect(self, descriptor: int) -> None:
-        """Each forked successor gets a socket of its own."""
+        """Use a new socket, as each forked successor does."""
         private_descriptors.add(descriptor)
         self._connection = _Unowned(descriptor)
         self._pid = posix.getpid()
@@ -55,7 +55,7 @@ class Channel:
 
 class _Unowned(Connection):
     def __del__(self) -> None:
-        """A fork closes the descriptor, whose number may then be another file's."""
+        """Leave the descriptor open. A fork closes it, and its number may then be another file's."""
 
 
 def run_worker(channel: Channel) -> None:

@@ -1,4 +1,4 @@
-"""In an xdist worker's guard: passes xdist's messages on, so that the controller sees one worker that never dies.
+"""In an xdist worker's guard: passes xdist's messages on, so that the controller sees one worker that never crashes.
 
 xdist's own restart would not do. It cannot restart a socket worker, it counts restarts against a limit, and under
 `loadfile` and `loadgroup` it runs the crashed test again.
@@ -54,7 +54,7 @@ class WorkerLink:
             self._command(self._commands.popleft())
 
     def _receive(self, seconds: float) -> bool:
-        """Whether the worker's end is still open."""
+        """Pass on one message from the worker. Return whether its end is still open."""
         import execnet
 
         try:
@@ -84,7 +84,7 @@ class WorkerLink:
         elif name == "shutdown":
             self._shut_down = True
         elif name == "steal":
-            # The first may have died in an earlier process, which only this worker's journal knows.
+            # The first may have crashed in an earlier process, which only this worker's journal knows.
             if self._pending and self._pending[0] in arguments["indices"]:
                 self._to_controller("unscheduled", {"indices": []})
                 return
@@ -99,7 +99,7 @@ class WorkerLink:
             if self._shut_down:
                 self._to_worker(("shutdown", {}))
         elif name == "workerfinished":
-            self._output = arguments["workeroutput"]  # Kept until the process has ended, which can go wrong too.
+            self._output = arguments["workeroutput"]  # Kept until the process has ended, which can fail or crash too.
         elif not self._is_repeat(name):
             self._note(name, arguments)
             if name == "collectionfinish":
@@ -108,13 +108,13 @@ class WorkerLink:
                 self._to_controller(name, arguments)
 
     def _announce_collection(self) -> None:
-        """The controller deals no test until all workers have collected, so this waits for those that run ahead."""
+        """Tell the controller that this worker has collected. It deals no test until all workers have."""
         collection, self._collection = self._collection, None
         if collection is not None:
             self._to_controller("collectionfinish", collection)
 
     def _is_repeat(self, name: str) -> bool:
-        """A spawned successor starts and collects again."""
+        """Return whether an earlier process has sent this. A spawned successor starts and collects again."""
         about_collection = not self._listening and name in ("collectreport", "warning_recorded")
         return name in self._sent_once or (about_collection and "collectionfinish" in self._sent_once)
 
@@ -136,7 +136,7 @@ class WorkerLink:
     def _to_worker(self, command: Any) -> None:
         import execnet
 
-        with contextlib.suppress(OSError):  # It has died, and its successor is given what is pending.
+        with contextlib.suppress(OSError):  # It has crashed, and its successor is given what is pending.
             self._worker.send_bytes(execnet.dumps(command))
 
     def _to_controller(self, name: str, arguments: dict[str, Any]) -> None:
@@ -153,7 +153,10 @@ class WorkerLink:
 
 
 def guard_worker(invocation: Invocation, settings: Settings, worker: dict[str, Any]) -> int:
-    """`worker` holds the variables of the xdist worker that this process was to be."""
+    """Guard an xdist worker, and return its exit code.
+
+    `worker` holds the variables of the xdist worker that this process was to be.
+    """
     if shared_input := read_worker_input(worker["workerinput"]):
         invocation = invocation._replace(hash_seed=shared_input.hash_seed)
     signals, link = Signals(), WorkerLink(worker["channel"])

@@ -58,7 +58,7 @@ class Controller:
         return self._info
 
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        """Workers can hand each other results only through a folder that all of them see."""
+        """Decide whether tests run ahead, which needs a folder that all workers see."""
         local = all(spec.popen and not spec.via for spec in specs)
         self._info = RunInfo(runs_ahead=local and not self._each_runs_all)
         self._selections_to_come = len(specs) if self._each_runs_all else 1
@@ -77,7 +77,7 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
-        """The workers' guards keep the time."""
+        """Lift this process's time limit. The workers' guards keep the time."""
         self._context.link.status.enter(Stage.BETWEEN_TESTS, 0)
 
     @pytest.hookimpl(tryfirst=True)

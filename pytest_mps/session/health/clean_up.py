@@ -11,7 +11,10 @@ _LISTENERS = ("pytest_runtest_logreport", "pytest_runtest_makereport", "pytest_r
 
 
 def undo_start_up(session: pytest.Session) -> None:
-    """Otherwise a lock file or a server that each new process makes would be in the way of the next."""
+    """Call the suite's `pytest_sessionfinish` and `pytest_unconfigure`, where they undo a start-up hook.
+
+    Otherwise a lock file or a server that each process makes would be in the way of the next.
+    """
     config = session.config
     _call(config, "pytest_sessionfinish", ["pytest_sessionstart"], session=session, exitstatus=pytest.ExitCode.OK)
     _call(config, "pytest_unconfigure", ["pytest_sessionstart", "pytest_configure"], config=config)

@@ -113,7 +113,7 @@ class DeviceSync:
 
 
 def _safe_to_wait_for(devices: list[Device]) -> list[Device]:
-    """Waiting for MPS while another thread uses it can abort the process."""
+    """Leave MPS out if the suite has a thread. Waiting while another thread uses it can abort the process."""
     return [device for device in devices if device.type != "mps" or not suite_thread()]
 
 

@@ -1,4 +1,4 @@
-"""A fixture that kills most of the suite. A process for each of its tests would take hours and tell nothing."""
+"""Stopping a run in which a fixture kills most tests. A process for each would take hours and tell nothing."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from pytest_mps.session.resume.state import RunState
 from pytest_mps.session.runtest.planning import Route
 from pytest_mps.session.runtest.runner import Runner
 
-# Unlisted tests in a row that must die in the same way.
+# Unlisted tests in a row that must crash in the same way.
 _STREAK = {Outcome.CRASH: 5, Outcome.TIMEOUT: 2}
 # A fixture that has worked in this run gets that many times more.
 _CREDIT = 3
@@ -34,7 +34,7 @@ def _is_new_fixture_crash(record: Record) -> bool:
 
 
 class FatalFixtures:
-    """Keeps no state: each death means a new process, which reads the evidence from the history."""
+    """Looks for a streak of crashes in one fixture. It keeps no state, since each crash means a new process."""
 
     def __init__(self, item_index: ItemIndex, state: RunState, runner: Runner, recycler: Recycler) -> None:
         self._items = item_index.items
@@ -43,7 +43,7 @@ class FatalFixtures:
         self._recycler = recycler
 
     def pytest_mps_before_running(self) -> None:
-        """May stop the run, or use up this process on a trial of the fixtures."""
+        """After a streak of crashes in a fixture, try it for other tests. Stop the run if it always crashes."""
         last = next(reversed(self._state.results.items()), None)
         if last is None or not _is_new_fixture_crash(record := last[1].record):
             return
@@ -83,7 +83,7 @@ class FatalFixtures:
         return _Streak(length, suspects, suspects <= worked)
 
     def _crashes_in_trials(self, later: list[int]) -> int:
-        """The fixture may die only for some parameters, so it is tried on tests far from these. 0 if it survives."""
+        """Set the fixture up for tests far from these. Return how often it crashed, or 0 if it ever survives."""
         crashes = 0
         for share in range(_SAMPLES, 0, -1):
             turn = self._runner.turn(later[len(later) * share // _SAMPLES - 1])

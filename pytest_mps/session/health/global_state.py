@@ -2,10 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
+
+import pytest
 
 from pytest_mps.findings.project import Project
 from pytest_mps.system.posix import real_os
@@ -24,6 +26,34 @@ _TORCH_GETTERS = (
     "get_float32_matmul_precision",
 )
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps")
+
+
+class LeakWatch:
+    """The plugin that finds what each test leaves changed. What a scoped fixture changes is not the test's doing."""
+
+    def __init__(self, project: Project) -> None:
+        self._state = GlobalState(project)
+        self._before: Snapshot | None = None
+        # The names of what the last test has left changed.
+        self.leaks: tuple[str, ...] = ()
+
+    def start_test(self) -> None:
+        self._before, self.leaks = self._state.snapshot(), ()
+
+    def finish_test(self) -> None:
+        if self._before is not None:
+            self.leaks = self._state.changes_since(self._before)
+            self._before = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        value = yield
+        # These are set up before a test's own fixtures, and torn down after them.
+        if request.scope != "function":
+            self.start_test()
+            request.addfinalizer(self.finish_test)
+        return value
 
 
 class GlobalState:
@@ -53,7 +83,7 @@ class GlobalState:
         )
 
     def _describe_variables(self, variables: Mapping[str, object], depth: int) -> dict[str, object]:
-        """Python keeps its own books under names with two underscores, and an import binds a module."""
+        """Describe variables, but not modules, nor the names with two underscores that Python itself changes."""
         return {
             name: self._describe(value, depth)
             for name, value in list(variables.items())

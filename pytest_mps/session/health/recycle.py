@@ -1,13 +1,15 @@
-"""Whether this process may run the next test, and how it makes way for another or stops the run."""
+"""Replacing a process that is unfit for the next test, and stopping a run that cannot go on."""
 
+import gc
 import os
+import threading
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
 import pytest
 
-from pytest_mps.compat.cpython import run_exit_handlers
+from pytest_mps.compat.cpython import exit_interpreter, run_exit_handlers
 from pytest_mps.compat.pytest import base_temp, output_dropped, tear_down_for
 from pytest_mps.devices.probe import PROBE_SECONDS, probe_here
 from pytest_mps.model.device_names import CPU, Device, as_device
@@ -35,7 +37,7 @@ DEVICE_TRIES = 3
 
 
 class Recycler:
-    """A process makes way only before a test, so the one that runs the last test also finishes the run."""
+    """Ends this process when a test needs a new one. That is only before a test, so the last one reports the run."""
 
     def __init__(
         self, session: pytest.Session, context: Context, state: RunState, item_index: ItemIndex, device_sync: DeviceSync
@@ -65,7 +67,7 @@ class Recycler:
             self.stop(Stop(str(self._state.no_room)))
 
     def admit(self, plan: Plan) -> None:
-        """Returns only if the test is to run in this process, or the run has been stopped."""
+        """Exit if the next test needs a new process. Return only if it is to run here, or the run has been stopped."""
         if self._tests_run and self._isolating:
             if self._reserved or plan.route is Route.OWN_PROCESS or self.is_broken():
                 self.exit_for_successor()
@@ -78,7 +80,7 @@ class Recycler:
         self.require_devices()
 
     def note(self, plan: Plan, attempt: Attempt, record: Record) -> None:
-        """After each test that has run here."""
+        """Note what a test that has run here means for the next one."""
         self._tests_run += 1
         self._last_file = plan.item.path
         self._cache.free_under_pressure(self._device_sync.idle_devices())
@@ -89,14 +91,14 @@ class Recycler:
             self._suspect |= step.report.failed or step.announces_retry
 
     def is_broken(self) -> bool:
-        """An error can leave the device unusable for the rest of the process, as a device-side assert does."""
+        """Return whether an error has left the device unusable in this process, as a device-side assert does."""
         if self._suspect and not self._broken:
             self._suspect = False
             self._broken = self._first_unusable(self._device_sync.devices_to_check()) is not None
         return self._broken
 
     def require_devices(self) -> None:
-        """Each process tries the devices itself, once. If that kills it, the guard tells its successor."""
+        """Try the devices, once in each process. If that kills it, the guard tells its successor."""
         state = self._state
         if self._devices_tried or self.stopped:
             return
@@ -127,13 +129,13 @@ class Recycler:
         return None
 
     def refuse(self, error: InputError) -> None:
-        """For bad input that shows only now. An xdist worker leaves the message to its controller."""
+        """End the run for bad input that shows only now. An xdist worker leaves the message to its controller."""
         if not self._context.in_worker:
             raise pytest.UsageError(str(error))
         self.stop(Stop(str(error), pytest.ExitCode.USAGE_ERROR.value))
 
     def trusts(self, record: Record) -> bool:
-        """On a full disk, what went wrong is not the test's outcome."""
+        """Return whether an outcome is the test's own. If the disk is full it is not, and the run stops."""
         try:
             if self._state.no_room:
                 raise self._state.no_room
@@ -148,7 +150,7 @@ class Recycler:
         return True
 
     def tear_down_for(self, item: pytest.Item | None) -> None:
-        """For where pytest would have done it in the teardown of a test that does not run here."""
+        """Tear down the fixtures that `item` does not share, after a test that did not run in this process."""
         if not self._tests_run:
             return
         try:
@@ -159,7 +161,7 @@ class Recycler:
                 self._state.add(Fault(self.progress.last_fixture, Outcome.FAIL, traceback.format_exc()))
 
     def exit_for_successor(self) -> NoReturn:
-        """Fixtures are torn down and exit handlers run. Only the last process writes reports."""
+        """Tear fixtures down, run exit handlers and exit, so that a new process takes over. Write no reports."""
         self.progress.between_tests()
         self.tear_down_for(None)
         self._session.config.hook.pytest_mps_checkpoint(config=self._session.config)
@@ -168,8 +170,19 @@ class Recycler:
         if not self._context.link.shares_start_up:
             self._undo_start_up()
         if not self._broken:
+            self._release_objects()
             run_exit_handlers()
-        _end(self._context)
+        _end()
+
+    def _release_objects(self) -> None:
+        """Run the destructors that the exit of the interpreter would, so that a crash in one is not hidden."""
+        link = self._context.link
+        # A fork server still needs the older objects, and a thread may be waiting for a hook that is not called here.
+        has_threads = any(not thread.daemon for thread in threading.enumerate()[1:])
+        if not (link.shares_start_up or link.launch.rerun or has_threads):
+            exit_interpreter()
+        if not link.launch.rerun or self._tests_run == 1:
+            gc.collect()
 
     def _undo_start_up(self) -> None:
         try:
@@ -180,12 +193,11 @@ class Recycler:
 
 
 def exit_if_recycling(context: Context) -> None:
-    """An exit handler to register before a fork: the older ones clean up what the fork server still needs."""
+    """Exit before the older exit handlers run, since they clean up what the fork server still needs."""
     if context.link.status.stage is Stage.RECYCLING:
-        _end(context)
+        _end()
 
 
-def _end(context: Context) -> NoReturn:
+def _end() -> NoReturn:
     flush_streams()
-    context.link.status.enter(Stage.RECYCLED)
     os._exit(0)

@@ -21,10 +21,10 @@ from pytest_mps.system.posix import move_high
 
 
 def leave_fork_server(session: pytest.Session, context: Context, catch_up: Callable[[], None]) -> None:
-    """Returns in this process at once, and later in each successor, for which `catch_up` has been called.
+    """Fork a server. Return here at once, and later in each successor, for which `catch_up` has been called.
 
-    The tests stay in this process, so that it is still the parent of what its conftests have started. Those
-    processes keep the server's group, and outlive a crash.
+    The tests stay in this process, so that it is still the parent of what its conftests have started. Those processes
+    keep the server's group, and outlive a crash.
     """
     link = context.link
     assert link.control is not None
@@ -42,7 +42,7 @@ def leave_fork_server(session: pytest.Session, context: Context, catch_up: Calla
 
 
 def _serve(session: pytest.Session, context: Context, control: socket.socket, catch_up: Callable[[], None]) -> None:
-    """Returns only in a successor."""
+    """Fork a successor whenever the guard asks. Return only in a successor."""
     link = context.link
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:

@@ -64,7 +64,7 @@ class ItemIndex:
         return len(self.items) - 1
 
     def number_of(self, item: pytest.Item, done: Container[int]) -> int | None:
-        """A plugin may run one item several times, and each time counts as a test."""
+        """Return an item's first number that is not `done`. A plugin may run one item several times."""
         return next((number for number in self._numbers.get(item, ()) if number not in done), None)
 
     def number_of_id(self, nodeid: str, done: Container[int]) -> int | None:

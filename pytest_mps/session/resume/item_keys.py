@@ -32,10 +32,12 @@ def collected_id(item: pytest.Item) -> str:
 
 
 def stable_id(item: pytest.Item) -> str:
+    """Return an item's id without addresses and temporary paths."""
     return item.stash[_ids_key][1] if _ids_key in item.stash else item.nodeid
 
 
 def keys_of(items: Sequence[pytest.Item]) -> list[TestKey]:
+    """Return the key by which another process can find each item."""
     functions = [f"{i.parent.nodeid if i.parent else ''}::{i.name.partition('[')[0]}" for i in items]
     sizes, seen = Counter(functions), Counter[str]()
     keys = []
@@ -46,7 +48,10 @@ def keys_of(items: Sequence[pytest.Item]) -> list[TestKey]:
 
 
 def _values_checksum(item: pytest.Item) -> int:
-    """An id such as `case0` gives only a position, and a set of objects has another order in each process."""
+    """Return a checksum of a test's parameter values.
+
+    An id such as `case0` gives only a position, and a set of objects has another order in each process.
+    """
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
     if all(type(value) in _SHOWN_IN_IDS for value in values):
         return 0
@@ -54,7 +59,7 @@ def _values_checksum(item: pytest.Item) -> int:
 
 
 def _sketch(value: object, depth: int) -> object:
-    """Never calls the value's own repr, which may be slow, hold an address or touch the device."""
+    """Describe a value without calling its repr, which may be slow, hold an address or touch the device."""
     kind = type(value)
     if kind in _SHOWN_IN_IDS:
         return value[:200] if isinstance(value, str | bytes) else hex(value) if type(value) is int else value
@@ -87,7 +92,7 @@ _SURE_WAYS = 3
 
 
 def match(wanted: Sequence[TestKey], here: Sequence[TestKey]) -> tuple[list[int | None], list[str]]:
-    """The position in `here` of each wanted test, none used twice; and the functions whose ids cannot be trusted."""
+    """Return the position in `here` of each wanted test, and the functions whose ids cannot be trusted."""
     if wanted == here:
         return list(range(len(here))), []
     found: list[int | None] = [None] * len(wanted)

@@ -17,7 +17,7 @@ from pytest_mps.session.runtest.report_data import detach
 
 
 class JournalWriter:
-    """Only listens: a test that runs in place is reported exactly as without us."""
+    """Journals each report. It only listens: a test that runs in place is reported exactly as without us."""
 
     def __init__(self, config: pytest.Config, state: RunState, item_index: ItemIndex) -> None:
         self._config = config
@@ -33,6 +33,7 @@ class JournalWriter:
         self._unannounced: dict[int, list[Step]] = defaultdict(list)
 
     def begin(self, test: int, item: pytest.Item) -> None:
+        """Attribute the reports that follow to this test."""
         self._test, self._item, self.steps = test, item, []
 
     def end(self) -> None:
@@ -86,7 +87,7 @@ class JournalWriter:
             self._state.write(e.Logged(serialized, data))
 
     def _fails_by_subtests(self, report: pytest.TestReport) -> bool:
-        """pytest fails such a test only as it prints it, from state that no other process has."""
+        """Return whether a passed report has failed subtests. pytest fails it only as it prints it."""
         if report.when != "call" or not report.passed or is_subtest(report):
             return False
         uses_fixture = "subtests" in getattr(self._item, "fixturenames", ())
@@ -100,7 +101,7 @@ class JournalWriter:
         return data
 
     def _write_junit_properties(self, nodeid: str) -> None:
-        """Unlike `record_property`, two fixtures write straight to the JUnit writer."""
+        """Journal what `record_xml_attribute` and `record_testsuite_property` gave the JUnit writer."""
         for name, value in self._junit.global_properties[self._suite_properties :]:
             self._state.write(e.JunitProperty("", name, value))
         self._suite_properties = len(self._junit.global_properties)

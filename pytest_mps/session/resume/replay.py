@@ -40,6 +40,7 @@ class Replayer:
 
 
 def apply_side_effect(config: pytest.Config, effect: e.Warned | e.JunitProperty) -> None:
+    """Repeat a warning or a JUnit property that a test gave in another process."""
     if isinstance(effect, e.Warned):
         kwargs = {"warning_message": rebuilt(effect), "when": "runtest", "nodeid": effect.nodeid, "location": None}
         config.hook.pytest_warning_recorded.call_historic(kwargs=kwargs)

@@ -54,7 +54,7 @@ class RunState:
         self._side_effects: list[e.Warned | e.JunitProperty] = []
 
     def write(self, event: object) -> None:
-        """For successors and the guard only."""
+        """Journal an event for successors and the guard."""
         if real_os.getpid() != self._link.pid:
             real_os._exit(0)  # A process that a test forked has returned into pytest.
         self._link.status.wait_if_expired()
@@ -68,11 +68,12 @@ class RunState:
             self.no_room = disk.no_room(self._link.run_dir.disk, error)
 
     def add(self, event: object) -> None:
-        """For this process as well."""
+        """Journal an event, and apply it to this process's state too."""
         self.write(event)
         self._apply(event)
 
     def catch_up(self) -> None:
+        """Apply the events that earlier processes have journalled."""
         for event in self.journal.read():
             self._apply(event)
 

@@ -7,7 +7,7 @@ from pytest_mps.protocol.events import Warned
 
 
 def rebuilt(warned: Warned) -> warnings.WarningMessage:
-    """The real class if this process has it and it prints the same; its `__init__` may need more than the text."""
+    """Return the warning, of its real class if this process has that and it prints the same."""
     try:
         category = getattr(sys.modules[warned.module], warned.category)
         message = category.__new__(category, warned.text)
@@ -25,7 +25,7 @@ def _stand_in(name: str) -> type[Warning]:
 
 
 def __getattr__(name: str) -> type[Warning]:
-    """xdist's controller looks a warning's class up by module and name."""
+    """Make a stand-in class for xdist's controller, which looks a warning's class up by module and name."""
     if name.startswith("__"):
         raise AttributeError(name)
     return _stand_in(name)

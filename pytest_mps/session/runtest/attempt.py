@@ -36,7 +36,7 @@ class Step:
 
 @dataclass(slots=True)
 class Attempt:
-    """The reports that a test lived to make, and its death if it had one."""
+    """The reports that a test lived to make, and its crash if it had one."""
 
     steps: list[Step] = field(default_factory=list)
     process: str = ""
@@ -44,7 +44,7 @@ class Attempt:
     # Of an unreported attempt, for the process that reports it.
     side_effects: list[Warned | JunitProperty] = field(default_factory=list)
     crash: Crash | None = None
-    # The phase of the death, and the seconds spent in it.
+    # The phase of the crash, and the seconds spent in it.
     phase: Phase = Phase.SETUP
     seconds: float = 0.0
 

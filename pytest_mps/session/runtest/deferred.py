@@ -24,7 +24,7 @@ class DeferringHooks:
         return getattr(self._hooks, name)
 
     def pytest_runtest_logstart(self, **about: object) -> None:
-        """The runner logs the start and the finish."""
+        """Do nothing: the runner logs the start and the finish."""
 
     pytest_runtest_logfinish = pytest_runtest_logstart
 
@@ -35,13 +35,13 @@ class DeferringHooks:
         self._on_step(self._steps[-1])
 
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
-        """This is where IDEs learn of a failure, so it waits for the verdict."""
+        """Keep the call until the verdict, since this is where IDEs learn of a failure."""
         if step := next((step for step in reversed(self._steps) if step.original is report), None):
             step.call = call
 
 
 def settle_subtests(config: pytest.Config, steps: list[Step]) -> None:
-    """pytest fails the parent of a failed subtest only as it prints it, from state that no other process has."""
+    """Fail the parent of a failed subtest now. pytest does so only as it prints it, from state kept here."""
     report = steps[-1].report
     if report.when == "call" and not is_subtest(report) and any(s.report.failed for s in final_steps(steps)[:-1]):
         with streams_muted(config):

@@ -1,4 +1,4 @@
-"""The reports that pytest gets for a test that was held back, died or did not run, once its verdict is known."""
+"""The reports that pytest gets for a test that was held back, crashed or did not run, once its verdict is known."""
 
 import time
 from typing import Any, Literal
@@ -27,7 +27,7 @@ def make_report(
 
 
 def import_steps(item: ImportItem) -> list[Step]:
-    """The report of an import that raised, if it did."""
+    """Return the report of an import that raised, if it did."""
     if item.error is None:
         return []
     report = make_report(item, "setup", "failed", item.error_text)
@@ -38,6 +38,7 @@ def import_steps(item: ImportItem) -> list[Step]:
 
 
 def steps_for(plan: Plan, attempt: Attempt, record: Record) -> list[Step]:
+    """Return a test's reports: with one added for a crash, and with outcomes changed as its entry says."""
     entry = plan.expectation.entry
     if plan.route is Route.NOT_RUN:
         assert entry is not None
@@ -74,11 +75,11 @@ def _unrun(item: pytest.Item, entry: Entry) -> list[Step]:
 
 
 def _completed(plan: Plan, attempt: Attempt) -> list[Step]:
-    """The test's reports, and those that it did not live to make."""
+    """Return the test's reports, and those that it did not live to make."""
     retried = len(attempt.steps) - len(final_steps(attempt.steps))
     steps = [step for number, step in enumerate(attempt.steps) if number >= retried or not step.report.failed]
     if attempt.crash is not None:
-        # A process can die after a phase's report, as its fixtures are released. Subtests and earlier tries stand.
+        # A process can crash after a phase's report, as its fixtures are released. Subtests and earlier tries stand.
         steps = [step for step in steps if step.report.when != attempt.phase or _stands(step)]
         steps.append(Step(_crash_report(plan, attempt, attempt.crash, steps[-1].report.sections if steps else [])))
     elif not steps:
@@ -108,13 +109,13 @@ def _crash_report(plan: Plan, attempt: Attempt, crash: Crash, sections: list[tup
 
 
 def _main_report(steps: list[Step]) -> pytest.TestReport:
-    """The one that pytest shows the test's outcome by: its call, or its setup if there was no call."""
+    """Return the report that pytest shows the test's outcome by: its call, or its setup if there was no call."""
     reports = [step.report for step in steps]
     return next((r for r in reversed(reports) if r.when != "teardown" and not is_subtest(r)), reports[-1])
 
 
 def _as_xfail(steps: list[Step], reason: str) -> list[Step]:
-    """Exactly one xfail, whichever phases and subtests went wrong."""
+    """Turn a test's reports into exactly one xfail, whichever phases and subtests failed."""
     main = _main_report(steps)
     failures = [step.report for step in steps if step.is_own_failure]
     main.longrepr = failures[0].longrepr

@@ -51,7 +51,7 @@ class TestLoop:
 
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_runtestloop")
     def pytest_runtestloop_around(self, session: pytest.Session) -> Generator[None, object, object]:
-        """A wrapper, so that tests are journalled even if another plugin takes the loop."""
+        """Prepare for the tests in a wrapper, so that they are journalled even if another plugin takes the loop."""
         config, launch = session.config, self._link.launch
         fatal_errors = session.testsfailed and not config.getoption("continue_on_collection_errors")
         if config.option.collectonly or (
@@ -137,7 +137,7 @@ class TestLoop:
             return ""  # The first test that needs the folder says why.
 
     def _use_own_temp(self, config: pytest.Config, base: str) -> None:
-        """A session fixture may make a folder of a fixed name, once in each process."""
+        """Use a temporary folder of this process's own: a session fixture may make one of a fixed name in each."""
         if base:
             folder = Path(base, f"process-{self._link.launch.number}")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -163,7 +163,7 @@ class TestLoop:
         self._use_own_temp(session.config, self._base_temp(session.config))
 
     def _register_plugins(self, session: pytest.Session) -> tuple[Runner, Recycler]:
-        """Registered this late, our hooks come before those of every conftest."""
+        """Register the plugins that run tests. Being the last, their hooks come before those of every conftest."""
         context, settings, manager = self._context, self._context.settings, session.config.pluginmanager
         device_sync = DeviceSync(context.selection, settings.default_device, context.console.new_stderr)
         recycler = self._recycler = Recycler(session, context, self._state, self._item_index, device_sync)
@@ -177,7 +177,10 @@ class TestLoop:
         return runner, recycler
 
     def _rerun(self, rerun: Rerun, runner: Runner, recycler: Recycler) -> None:
-        """Ends the process. It stops short of a test that it lacks, after a leak, or once the device is unusable."""
+        """Rerun tests, then exit.
+
+        Stop short of a test that is missing, after a leak, or once the device is unusable.
+        """
         if not isinstance(self._item_index.items[0], ImportItem | MissingItem):
             recycler.require_devices()
         items = self._item_index.items
@@ -225,7 +228,7 @@ class TestLoop:
         return ahead
 
     def _run_ahead(self, runner: Runner, recycler: Recycler) -> None:
-        """Ends the process if there is a test to run."""
+        """Run the next known crash or isolated test, if there is one, and then exit."""
         state = self._state
         for test in state.planned.ahead if state.planned and not state.results else ():
             turn, needed = runner.turn(test), self._needed_by(test, runner)
@@ -243,7 +246,7 @@ class TestLoop:
             recycler.exit_for_successor()
 
     def _needed_by(self, test: int, runner: Runner) -> list[int]:
-        """For a known crash that has skipped or failed alone, the earlier tests of its file.
+        """Return the earlier tests of its file, for a known crash that has skipped or failed alone.
 
         In its place it would end the main process, and take from later tests what they need too.
         """
@@ -276,7 +279,7 @@ class TestLoop:
         return True
 
     def _lost_a_file(self, session: pytest.Session) -> bool:
-        """pytest's loop would refuse to start over a collection error that the first process did not have."""
+        """Return whether a successor has a collection error, over which pytest's own loop would refuse to start."""
         return bool(self._link.launch.number and session.testsfailed)
 
     def pytest_mps_run_info(self) -> RunInfo:

@@ -40,6 +40,7 @@ class Plan(NamedTuple):
 
 
 def plan_for(item: pytest.Item, context: Context) -> Plan:
+    """Look a test up in the manifest, and decide where it runs."""
     nodeid = item.nodeid
     # Some xdist releases append "@group" to ids under --dist=loadgroup.
     if nodeid.startswith(collected_id(item) + "@"):

@@ -1,4 +1,4 @@
-"""The one attribute that we put on reports."""
+"""Our data on pytest's reports, which is kept in one attribute."""
 
 import traceback
 from collections.abc import Generator
@@ -37,6 +37,7 @@ def fail_report(report: pytest.TestReport, message: str) -> None:
 
 
 def skip_as_unchecked(report: pytest.TestReport, item: pytest.Item, what: str) -> None:
+    """Turn a report into a skip, because the emulation lacks `what`."""
     report.outcome = "skipped"
     report.longrepr = (str(item.path), (item.location[1] or 0) + 1, f"Skipped: emulation lacks {what}")
 

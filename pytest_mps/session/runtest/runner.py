@@ -16,7 +16,7 @@ from pytest_mps.model.records import Record
 from pytest_mps.protocol import events as e
 from pytest_mps.session.collection import ImportItem
 from pytest_mps.session.context import Context
-from pytest_mps.session.health.global_state import GlobalState
+from pytest_mps.session.health.global_state import LeakWatch
 from pytest_mps.session.health.recycle import Recycler
 from pytest_mps.session.resume.item_index import ItemIndex
 from pytest_mps.session.resume.item_keys import keys_of, stable_id
@@ -63,17 +63,21 @@ class Runner:
         self._turns: dict[int, PlannedTest] = {}
         self._unreported: tuple[PlannedTest, bool] | None = None
         rerun = context.link.launch.rerun
-        self._global_state = GlobalState(project_of(session.config)) if rerun and rerun.until_leak else None
-        # The global state that the last test left changed, if that is watched.
-        self.leaks: tuple[str, ...] = ()
+        self._leak_watch = LeakWatch(project_of(session.config)) if rerun and rerun.until_leak else None
         # The test whose turn it is and its attempt, if it has its outcome without running here.
         self._settled: tuple[PlannedTest, Attempt] | None = None
 
     @property
     def plugins(self) -> tuple[object, ...]:
-        return self._journal_writer, self
+        return *filter(None, [self._leak_watch]), self._journal_writer, self
+
+    @property
+    def leaks(self) -> tuple[str, ...]:
+        """The global state that the last test has left changed, if that is watched."""
+        return self._leak_watch.leaks if self._leak_watch else ()
 
     def turn(self, test: int) -> PlannedTest:
+        """Return the plan for a test number."""
         if test not in self._turns:
             self._turns[test] = PlannedTest(test, plan_for(self._item_index.items[test], self._context))
         return self._turns[test]
@@ -133,7 +137,7 @@ class Runner:
         return self._deferred_run(turn) if held else self._logged_run(turn)
 
     def settled_attempt(self, turn: PlannedTest) -> Attempt | None:
-        """The attempt that gives the test its outcome. None if it has to run, or to run again."""
+        """Return the attempt that gives the test its outcome. None if it has to run, or to run again."""
         plan = turn.plan
         if isinstance(plan.item, ImportItem) and plan.route is Route.IMPORT:
             return Attempt(import_steps(plan.item), crash=plan.item.crash, phase=Phase.IMPORT)
@@ -150,7 +154,7 @@ class Runner:
         return self._judged(turn.plan, attempts[-1]).verdict == "failed"
 
     def _attempts_that_count(self, turn: PlannedTest) -> list[Attempt]:
-        """A known crash that ends in another way ahead of the others may need them, so it runs in its place."""
+        """Return a test's attempts, without those ahead of the others in which a known crash ended otherwise."""
         attempts = self._state.attempts.get(turn.test, [])
         if turn.plan.route is not Route.KNOWN_CRASH:
             return attempts
@@ -161,7 +165,7 @@ class Runner:
         return record.outcome is not Outcome.SKIP and explains(plan.listed._replace(exact=False), record)
 
     def lacks_earlier_tests(self, turn: PlannedTest) -> bool:
-        """Whether a known crash has had one try, alone, and has skipped or failed there."""
+        """Return whether a known crash has had one try, alone, and has skipped or failed there."""
         attempts = self._state.attempts.get(turn.test, [])
         if len(attempts) != 1 or self._attempts_that_count(turn) or has_mark_in_effect(turn.plan.item, "skip"):
             return False
@@ -187,7 +191,10 @@ class Runner:
 
     @contextlib.contextmanager
     def _logged_run(self, turn: PlannedTest) -> Iterator[None]:
-        """A test is over when its protocol returns: plugins that retry log several teardown reports."""
+        """Run a test with its reports logged as they come.
+
+        It is over only when its protocol returns, since plugins that retry log several teardown reports.
+        """
         item = turn.plan.item
         self._journal_writer.begin(turn.test, item)
         self._start(turn)
@@ -238,12 +245,14 @@ class Runner:
     def _unreported_run(self, turn: PlannedTest, trial: bool) -> Iterator[None]:
         attempt = Attempt(process=self._process, unreported=True)
         self._journal_writer.begin(turn.test, turn.plan.item)
-        before = self._global_state.snapshot() if self._global_state else {}
+        if self._leak_watch:
+            self._leak_watch.start_test()
         self._start(turn, unreported=True, trial=trial)
         with self._deferring(turn, attempt):
             yield
         record = self._ran(turn, attempt)
-        self.leaks = self._global_state.changes_since(before) if self._global_state else ()
+        if self._leak_watch:
+            self._leak_watch.finish_test()
         result = self._result(turn, attempt, record, attempt.steps)._replace(leaks=self.leaks)
         self._state.write(e.AttemptEnded(result if self._context.link.launch.rerun else None))
         self._finish()
@@ -298,7 +307,7 @@ def _how_it_ended(record: Record) -> str:
 
 
 def _failed_call(report: pytest.TestReport) -> pytest.CallInfo[None]:
-    """IDEs learn of an error outside the call only from `pytest_exception_interact`, which needs an exception."""
+    """Make an exception for `pytest_exception_interact`, from which IDEs learn of an error outside the call."""
 
     def fail() -> NoReturn:
         pytest.fail(report.longreprtext, pytrace=False)

@@ -13,6 +13,7 @@ _PHASES = {phase.value: phase for phase in Phase}
 
 
 def judged(plan: Plan, attempt: Attempt, strict: bool) -> Record:
+    """Return the record of an attempt, with the manifest's verdict on it."""
     record = _observed(plan, attempt)
     verdict = judge(record, plan.expectation, strict)
     if plan.route is Route.NOT_RUN and not (plan.expectation.entry and plan.expectation.entry.is_instruction):
@@ -56,6 +57,8 @@ def _observed(plan: Plan, attempt: Attempt) -> Record:
         if hasattr(skip.report, "wasxfail") and not (error and error.exception == "XFailed"):
             return _failed(record, skip)._replace(marked_xfail=True)
         return record._replace(outcome=Outcome.SKIP, phase=_phase(skip))
+    if plan.item.config.getoption("setuponly", False):  # The test was not called, so it has not passed.
+        return record._replace(outcome=Outcome.SKIP, phase=Phase.SETUP)
     return record
 
 
@@ -78,5 +81,5 @@ def _failed(record: Record, step: Step) -> Record:
 
 
 def _phase(step: Step) -> Phase:
-    """A plugin that makes its own reports may give them any `when`."""
+    """Return a report's phase. A plugin that makes its own reports may give them any `when`."""
     return _PHASES.get(step.report.when, Phase.CALL)

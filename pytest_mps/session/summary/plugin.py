@@ -1,4 +1,4 @@
-"""In the process that reports the run: the summary, and the ending that the guard goes on from."""
+"""In the process that reports the run: the summary, the faults, and the `RunFinished` that the guard reads."""
 
 import contextlib
 from collections.abc import Generator
@@ -23,7 +23,7 @@ _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
 
 class SummaryPlugin:
-    """Is given every test's result, whichever process ran it."""
+    """Hears every test's result, whichever process ran it, and sums the run up."""
 
     def __init__(self, context: Context, state: RunState) -> None:
         self._context = context
@@ -80,7 +80,7 @@ class SummaryPlugin:
                 _report_fault(session, Fault(entry.target, "fail", text))
 
     def _missing_tests(self, session: pytest.Session) -> list[Entry]:
-        """With --mps-strict=exact, the entries that a whole run must have matched and did not."""
+        """Return the entries that a complete run under --mps-strict=exact must have matched, and did not."""
         context, tally, info = self._context, self._tally, session.config.hook.pytest_mps_run_info()
         complete = 0 < session.testscollected <= tally.tests + len(self._state.faults) and not info.stop
         if not (context.settings.exact and complete) or info.scope.narrowed or context.settings.shard:
@@ -130,7 +130,7 @@ class SummaryPlugin:
             self._context.link.run_dir.save(RUN_FINISHED, run_finished)
 
     def _covers_the_suite(self, info: RunInfo) -> bool:
-        """Whether the run was given folders only, and they hold every test that the manifest knows of."""
+        """Return whether the run was given folders only, and they hold every test that the manifest knows of."""
         roots, rootdir = info.scope.roots, self._context.config.rootpath
         entries = self._context.expectations.manifest.entries
         return all((rootdir / root).is_dir() for root in roots) and all(lies_under(entry, roots) for entry in entries)

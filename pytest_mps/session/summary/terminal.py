@@ -68,7 +68,7 @@ class Summary:
             reporter.write_line(command)
 
     def _sites_to_annotate(self) -> list[RankedSite]:
-        """Those that fail this run."""
+        """Return the sites that fail this run."""
         if self.context.settings.audit:
             return self.tally.sites.to_fix
         new = SiteRanking()
