@@ -1,6 +1,7 @@
 """Tests that fail or crash because a crash, a restart or xdist has parted them from earlier tests that they need."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 from pytest_mps.confirm.next_run import NextRun
 from pytest_mps.confirm.rerunner import is_crash, same
@@ -21,15 +22,29 @@ def tests_parted_from_dependencies(run: NextRun, tests: Collection[int]) -> Iter
     ]
     in_company = [test for test in parted if test in sharing]
     found = run.rerunner.run(together[: together.index(in_company[-1]) + 1]) if in_company else {}
-    for test in parted:
-        if test not in sharing:
+    # A crash that moves has parted them once more, so that run shows nothing against a dependency.
+    was_cut = any(map(is_crash, found.values()))
+    unlisted_crashes = [test for test, record in run.records.items() if is_crash(record) and test not in run.apart]
+    for test in sorted(tests, key=position.__getitem__):
+        companies = []
+        # Such a crash may have struck the very test that it needs.
+        if any(position[other] < position[test] for other in run.in_file_of(test, unlisted_crashes)):
+            companies.append(run.in_file_of(test, [t for t in run.suite_order[: position[test]] if t not in run.apart]))
+        if test in parted and (test not in sharing or was_cut):
             earlier = [other for other in together if position[other] < position[test]]
-            if sum(run.records[other].duration for other in earlier) > _QUICK_SECONDS:
-                earlier = run.in_file_of(test, earlier)
-            if any(run.process[other] != run.process[test] for other in earlier):
-                found |= {t: record for t, record in run.rerunner.records([*earlier, test]) if t == test}
-        if test in found and not same(found[test], run.records[test]) and not is_crash(found[test]):
+            is_quick = sum(run.records[other].duration for other in earlier) <= _QUICK_SECONDS
+            companies.append(earlier if is_quick and not was_cut else run.in_file_of(test, earlier))
+        outcomes = (
+            run.rerunner.run([*company, test]).get(test)
+            for company in companies
+            if any(run.process[other] != run.process[test] for other in company)
+        )
+        if any(_goes_another_way(again, run.records[test]) for again in chain([found.get(test)], outcomes)):
             yield test
+
+
+def _goes_another_way(again: Record | None, record: Record) -> bool:
+    return again is not None and not same(again, record) and not is_crash(again)
 
 
 def _first_of_each_process(run: NextRun, tests: Sequence[int]) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """Confirming new failures and passes of listed tests: each is the test's own, flaky, or an earlier test's doing."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -20,7 +22,7 @@ _LEFTOVERS = (
 )
 _NOT_AGAIN = "It did not fail again, so another test may have caused that. If it is flaky,"
 _OTHER_CASE_IS_FLAKY = "Another case of its function is flaky. Seed its inputs, or"
-# Failures are each run alone if they are this few, or up to the second number if that takes at most these seconds.
+# Failures are each run alone if they are this few, and for these seconds if they are at most the second number.
 # Otherwise one stands for those that share its cause and line.
 _PROVED_ONE_BY_ONE, _MOST_ONE_BY_ONE, _SECONDS_ONE_BY_ONE = 20, 100, 20.0
 # Runs alone, for a test whose outcome has varied in company.
@@ -76,17 +78,16 @@ class Failures:
                 failures[cause(record)].append(test)
             else:
                 self._compare(test, again)
-        costs = [run.rerunner.seconds_to_start + run.records[t].duration for group in failures.values() for t in group]
-        one_by_one = len(costs) <= _PROVED_ONE_BY_ONE or (
-            len(costs) <= _MOST_ONE_BY_ONE and sum(costs) <= _SECONDS_ONE_BY_ONE
-        )
+        total = sum(map(len, failures.values()))
+        seconds = math.inf if total <= _PROVED_ONE_BY_ONE else _SECONDS_ONE_BY_ONE if total <= _MOST_ONE_BY_ONE else 0
+        one_by_one_until = time.monotonic() + seconds
         if len(failures) > _PROVED_ONE_BY_ONE:
             self._say(f"Running one test alone for each of {len(failures):,} causes.")
         for group in failures.values():
-            differing |= self._prove(group, one_by_one)
+            differing |= self._prove(group, one_by_one_until)
         return differing
 
-    def _prove(self, group: list[int], one_by_one: bool) -> dict[int, Record]:
+    def _prove(self, group: list[int], one_by_one_until: float) -> dict[int, Record]:
         """Settle failures of one cause that also happen alone. Return the outcomes of those that do not.
 
         A failure in company proves nothing, since an earlier failure may have caused it. Both orders expose the
@@ -96,7 +97,8 @@ class Failures:
         middle = group[len(group) // 2]
         for test in [middle, *(test for test in group if test != middle)]:
             record = run.records[test]
-            again = run.rerunner.alone(test, record) if test == middle or one_by_one or differing else record
+            needs_own_run = test == middle or differing or time.monotonic() < one_by_one_until
+            again = run.rerunner.alone(test, record) if needs_own_run else record
             if again is None or same(again, record):
                 self._compare(test, again)
             else:

@@ -1,6 +1,5 @@
 """Rerunning tests for confirmation, within a time budget."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -34,8 +33,6 @@ class Rerunner:
         self.leaking: set[int] = set()
         # Those after which, alone, the process has crashed as it exited.
         self.crashing_at_exit: set[int] = set()
-        # The least that a process has taken, besides its tests.
-        self.seconds_to_start = math.inf
 
     def results(self, tests: Sequence[int], until_leak: bool = False) -> Iterator[tuple[int, Result]]:
         """Run tests, with a new process after each crash, and yield their results. Some may be left out."""
@@ -45,7 +42,6 @@ class Rerunner:
             again = self._run_once([self._results[test] for test in tests], until_leak=watching)
             overhead = time.monotonic() - began - sum(result.record.duration for result in again)
             if again:
-                self.seconds_to_start = min(self.seconds_to_start, overhead)
                 self.seen_first.setdefault(tests[0], []).append(again[0].record)
             if len(again) == 1 and again[0].crashed_at_exit:
                 self.crashing_at_exit.add(tests[0])

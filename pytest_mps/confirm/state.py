@@ -7,7 +7,7 @@ from pytest_mps.confirm.bisect import Blame
 from pytest_mps.confirm.next_run import NextRun
 from pytest_mps.confirm.rerunner import is_crash, same
 from pytest_mps.manifest.entries import Entry, in_outcome_order
-from pytest_mps.manifest.matching import function_id
+from pytest_mps.manifest.matching import file_id, function_id
 from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.records import Record
@@ -19,6 +19,7 @@ PARTED = (
     "It needs earlier tests, from which a crash, a restart or xdist has parted it. "
     "Deal with that crash, or try --dist loadfile or a higher --mps-max-memory, and update again."
 )
+_TRIES_IN_COMPANY = 4
 
 
 def isolate_it(record: Record) -> str:
@@ -76,7 +77,11 @@ class ConfirmationState:
                 run.apart |= culprits
                 run.simulate()
                 together = [test for test in shared if test not in enders]
-                works = not (self._harms_a_test(before) or self._breaks_a_dependent_test(culprits, together, processes))
+                works = not (
+                    self._harms_a_test(before)
+                    or self._breaks_a_dependent_test(culprits, together, processes)
+                    or self._parts_a_test_from_its_file(culprits, shared)
+                )
         finally:
             if not works:
                 run.records, run.process, run.apart = before, processes, apart
@@ -137,6 +142,33 @@ class ConfirmationState:
                 return True
         crashing = (test for test in run.apart - culprits if is_crash(run.records[test]))
         return not all(self._still_crashes(test, run.in_file_of(test, together), culprits) for test in crashing)
+
+    def _parts_a_test_from_its_file(self, culprits: set[int], shared: list[int]) -> bool:
+        """Return whether a test now fails or skips because it lacks the company that it had in its file."""
+        run = self._run
+        for member in {file_id(run.records[test].nodeid): test for test in culprits}.values():
+            tests = run.in_file_of(member, shared)
+            in_doubt = [t for t in tests[1:] if not (run.is_fine(run.records[t]) or is_crash(run.records[t]))]
+            together = self._without_crashes(tests) if in_doubt else {}
+            better = [t for t in in_doubt if t in together and not self._is_flaky(t) and self._gains(t, together[t])]
+            # One that does as well without the culprits is the victim of a test in another file.
+            without = self._without_crashes([test for test in tests if test not in culprits]) if better else {}
+            if any(test not in without or not self._gains(test, without[test]) for test in better):
+                return True
+        return False
+
+    def _gains(self, test: int, outcome: Record) -> bool:
+        return self._run.is_fine(outcome) or _becomes_skip(outcome, self._run.records[test])
+
+    def _without_crashes(self, tests: list[int]) -> dict[int, Record]:
+        """Run tests in one process. One that crashes hides the later ones, so it is left out of the next try."""
+        found: dict[int, Record] = {}
+        for _ in range(_TRIES_IN_COMPANY):
+            found |= self._run.rerunner.search(tests, until_crash=True)
+            if not (crashed := {test for test in tests if test in found and is_crash(found[test])}):
+                break
+            tests = [test for test in tests if test not in crashed]
+        return found
 
     def _still_crashes(self, test: int, shared: list[int], culprits: set[int]) -> bool:
         """Return whether a known crash still ends as listed when the culprits in its file are isolated."""

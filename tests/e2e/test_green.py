@@ -10,7 +10,7 @@ from harness import wait_for
 OUTPUTS = ("--junitxml=junit.xml", "--mps-report=report.md")
 MODEL = """
     class Model:
-        def __del__(self): faults.abort()
+        def __del__(self, abort=os.abort): abort()  # At exit, a module's globals may be gone.
 """
 
 

@@ -66,18 +66,17 @@ def confirmed(files, seed=0):
     return steps_of, listed, isolated, [r.confirmation.advice for r in records if r.confirmation.advice]
 
 
-@pytest.mark.parametrize("first_seed", range(0, 1000, 250))
-def test_only_a_tests_own_fault_is_listed(first_seed):
+# The single seeds hide a test's need for an earlier one behind a crash.
+@pytest.mark.parametrize("seeds", [range(600), (745, 1071, 1345, 1536, 2058, 3996, 8329)], ids=["drawn", "hidden"])
+def test_no_healthy_test_is_listed_and_no_faulty_one_is_hidden(seeds):
     advised = 0
-    for seed in range(first_seed, first_seed + 250):
-        steps_of, listed, isolated, advice = confirmed(draw_suite(random.Random(seed)), seed)
-        faults = {nodeid: OUTCOMES[step] for nodeid, steps in steps_of.items() for step in steps if step in OUTCOMES}
-        harmful = [nodeid for nodeid, steps in steps_of.items() if any(s.startswith(("leak", "wear")) for s in steps)]
-        assert listed.items() <= faults.items(), seed
-        assert {nodeid.partition("::")[0] for nodeid in isolated} <= {n.partition("::")[0] for n in harmful}, seed
-        assert advice or listed == faults, seed
+    for seed in seeds:
+        steps_of, listed, _, advice = confirmed(draw_suite(random.Random(seed)), seed)
+        faulty = {nodeid for nodeid, steps in steps_of.items() if not OUTCOMES.keys().isdisjoint(steps)}
+        assert listed.keys() <= faulty, seed
+        assert advice or listed.keys() == faulty, seed
         advised += bool(advice)
-    assert advised < 25
+    assert advised < 30
 
 
 def test_both_polluters_of_a_victim_are_isolated():

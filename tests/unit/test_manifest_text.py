@@ -118,7 +118,7 @@ def test_the_files_of_format_1_open_whole():
     lines = list(map(json.loads, (folder / "results-1.jsonl").read_text().splitlines()))
     results = read_results(folder / "results-1.jsonl")
     tests = [{"environment": lines[0]["environment"], **line} for line in lines if line["type"] == "test"]
-    assert [{"type": "test", **record.to_json()} for record in results.records] == tests
+    assert json.loads(json.dumps([{"type": "test", **record.to_json()} for record in results.records])) == tests
     assert (len(tests), len(results.faults), results.finished) == (8, 1, True)
 
 

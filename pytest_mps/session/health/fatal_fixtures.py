@@ -59,8 +59,8 @@ class FatalFixtures:
             names = " or ".join(sorted(repr(fixture.argname) for fixture in common))
             message = (
                 f"The {record.phase} of {f'the fixture {names}' if names else 'every test'} ended in {record.ending} "
-                f"for {streak.length} tests in a row, and for {crashes} more that were tried. {len(later):,} tests that "
-                "are still to run need it, so the run stops here.\n"
+                f"for {streak.length} tests in a row, and for {crashes} more that were tried. {len(later):,} tests "
+                "that are still to run need it, so the run stops here.\n"
                 "Fix the fixture, or list the files or folders that need it in the manifest as 'skip' or 'crash'."
             )
             self._recycler.stop(Stop(message))
