@@ -1,7 +1,9 @@
 PYTHON ?=
 VENV ?= .venv
 TORCH ?= torch==2.13.0
-MARKS ?= not exhaustive
+MARKS ?= not slow and not exhaustive
+# Tests also wait for time limits, so one more worker than cores.
+WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 BIN = $(abspath $(VENV))/bin
 
 .PHONY: demo test lint bench campaign convergence conformance sweep
@@ -10,7 +12,7 @@ demo: $(VENV)/.package
 	@PATH="$(BIN):$$PATH" examples/demo.sh
 
 test: $(VENV)/.tools
-	"$(BIN)/python" -m pytest -n auto --dist worksteal -m "$(MARKS)"
+	"$(BIN)/python" -m pytest -n $(WORKERS) --dist worksteal -m "$(MARKS)"
 
 lint: $(VENV)/.tools
 	"$(BIN)/ruff" check .

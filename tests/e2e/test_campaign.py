@@ -9,6 +9,7 @@ from convergence import converge
     ("seed", "how"),
     [(1, "fork"), (2, "spawn"), (3, "xdist"), pytest.param(4, "xdist-spawn", marks=pytest.mark.exhaustive)],
 )
+@pytest.mark.slow
 def test_nothing_is_lost(suite, seed, how):
     assert fight(suite, seed, how, faults=28) == 56
 
@@ -16,5 +17,6 @@ def test_nothing_is_lost(suite, seed, how):
 @pytest.mark.parametrize(
     "seed", [1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in (2, 3, 4, 5, 39, 54, 122))]
 )
+@pytest.mark.slow
 def test_one_update_makes_the_runs_green(suite, seed):
     assert converge(suite, seed, "--mps-start=fork")

@@ -16,6 +16,7 @@ ARGS = {"mps": EMULATED, "cuda": ("--device=cuda",)}
 @pytest.mark.parametrize(
     ("chosen", "count"), [("hypot_", 1), pytest.param("test_it", 10, marks=pytest.mark.exhaustive)], ids=["one", "ten"]
 )
+@pytest.mark.slow
 def test_wrong_kernels_are_found_and_reproduced(suite, where, chosen, count):
     shutil.copy(ROOT / "tests/support/plugins/wrong_kernels.py", suite.folder)
     suite.tests("""
@@ -129,6 +130,7 @@ def test_views_and_compiled_functions_raise_no_alarm(suite, where):
 
 
 @pytest.mark.parametrize("error", ["0", pytest.param("0.1", marks=pytest.mark.exhaustive)])
+@pytest.mark.slow
 def test_operators_that_only_mps_has_are_compared_through_equivalents(suite, error):
     shutil.copy(ROOT / "tests/support/plugins/mps_only_kernels.py", suite.folder)
     suite.tests("""

@@ -87,6 +87,7 @@ WRONG = {"crash": "faults.abort()", "fail": "pytest.fail('no')"}
 
 @pytest.mark.parametrize("wrong", WRONG)
 @pytest.mark.parametrize("culprits", [[7], pytest.param([0, 19], marks=pytest.mark.exhaustive)])
+@pytest.mark.slow
 def test_a_victims_culprits_are_isolated_until_they_are_fixed(suite, culprits, wrong):
     suite.tests(ORDER.format(tests=20, culprits=culprits, needed=1, wrong=WRONG[wrong]))
     isolated = {f"test_earlier[{n}]": "isolate" for n in culprits}
@@ -103,6 +104,7 @@ def test_one_victim_among_500_tests_costs_a_few_runs(suite):
 
 
 @pytest.mark.parametrize("wrong", WRONG)
+@pytest.mark.slow
 def test_tests_that_do_the_damage_together_are_isolated_together(suite, wrong):
     suite.tests(ORDER.format(tests=8, culprits=list(range(8)), needed=5, wrong=WRONG[wrong]))
     updates_to(suite, {f"test_earlier[{n}]": "isolate" for n in range(8)})
@@ -173,6 +175,7 @@ NEEDS_EARLIER = """
     ("wrong", "outcome"),
     [("faults.abort()", "crash"), pytest.param("len(0)", "fail:TypeError", marks=pytest.mark.exhaustive)],
 )
+@pytest.mark.slow
 def test_a_test_that_needs_earlier_ones_has_its_outcome_in_the_suites_order(suite, start, alone, wrong, outcome):
     suite.tests(NEEDS_EARLIER % (alone, wrong))
     updates_to(suite, {"test_uses": outcome}, start)

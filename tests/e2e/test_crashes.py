@@ -26,6 +26,7 @@ EVERY_FAULT = f"""
 """
 
 
+@pytest.mark.slow
 def test_each_fault_lands_on_its_test_then_is_recorded_then_holds(suite, mode):
     suite.tests(EVERY_FAULT)
     first = suite.run(*mode, "--mps-timeout=0.7")
@@ -58,6 +59,7 @@ def test_each_fault_lands_on_its_test_then_is_recorded_then_holds(suite, mode):
     assert "manifest expects crash, observed pass; run with --mps-update" in fixed.out
 
 
+@pytest.mark.slow
 def test_each_fault_on_import(suite, mode):
     files = [*SIGNALS, *HANGS]
     for fault in files:

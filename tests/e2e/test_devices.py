@@ -43,6 +43,7 @@ def test_what_switches_us_on_and_off(fake_mps):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_fixtures_give_real_torch_objects(suite):
     suite.tests("""
         import torch
@@ -158,6 +159,7 @@ def test_typed_toml_values(fake_mps):
 @pytest.mark.parametrize(
     ("state", "cause"), [("absent", "is_available() is False"), ("garbage", "gave 0"), ("aborts", "SIGABRT")]
 )
+@pytest.mark.slow
 def test_an_unusable_device_stops_the_run_but_all_leaves_it_out(fake_mps, mode, state, cause):
     fake_mps.tests(USES_BOTH)
     fake_mps.run(*mode, "--device=cpu,mps", FAKE_MPS=state).refused("'mps' is not usable", cause)
@@ -285,6 +287,7 @@ def own_option(suite, form, folder):
 
 @pytest.mark.parametrize("folder", [".", "tests", "pkg/tests"])
 @pytest.mark.parametrize("form", OWN_OPTIONS)
+@pytest.mark.slow
 def test_a_suites_own_option_stands(fake_mps, start, form, folder):
     name = own_option(fake_mps, form, folder)
     result = fake_mps.run("--device", "mps", start)

@@ -174,6 +174,7 @@ LIGHTNING = """
 @pytest.mark.parametrize(
     "source", [GAN, pytest.param(LIGHTNING, marks=pytest.mark.exhaustive)], ids=["gan", "lightning"]
 )
+@pytest.mark.slow
 def test_a_training_script(planted, source):
     if source is LIGHTNING and not find_spec("lightning"):
         pytest.skip("needs lightning")

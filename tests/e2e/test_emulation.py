@@ -163,6 +163,7 @@ def test_what_cannot_be_emulated_skips(suite):
 
 
 @pytest.mark.parametrize("options", [[], ["--doctest-continue-on-failure"]], ids=["first", "all"])
+@pytest.mark.slow
 def test_errors_in_doctests(suite, options):
     suite.write(
         "library.py",
@@ -233,6 +234,7 @@ def test_doctor_says_whether_it_would_work(suite, tmp_path):
     assert "emulation: cannot emulate MPS: no C++ compiler" in without.out
 
 
+@pytest.mark.slow
 def test_the_main_job_says_emulated_everywhere(suite, start):
     suite.tests("""
         import torch

@@ -114,6 +114,7 @@ DEADLY = """
         ("session", "faults.hang()", "fork", 2),
     ],
 )
+@pytest.mark.slow
 def test_a_fixture_that_kills_every_test_stops_the_run(suite, scope, body, how, deaths):
     suite.tests(DEADLY.format(scope=scope, body=body, doomed=500, others=1))
     result = suite.run(f"--mps-start={how}", f"--mps-timeout={0.5 if 'hang' in body else 60}")

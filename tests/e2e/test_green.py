@@ -177,6 +177,7 @@ def test_the_device_in_an_args_file(fake_mps, text):
         ("unused", "", ["no_such_file.py"]),
     ],
 )
+@pytest.mark.slow
 def test_an_old_result_file_is_not_left_for_this_runs(suite, file, text, args):
     suite.tests("def test_it(): pass")
     assert suite.run("--mps-report=report.md").lines[-1]["finished"]

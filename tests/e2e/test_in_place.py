@@ -77,6 +77,7 @@ EXCLUSIVE = """
 
 
 @pytest.mark.parametrize("when", ["lock()", "def pytest_sessionstart(): lock()"], ids=["import", "hook"])
+@pytest.mark.slow
 def test_a_lock_taken_at_the_start_is_free_for_each_process(suite, start, when):
     suite.write("conftest.py", f"{EXCLUSIVE}\n    {when}")
     suite.tests("def test_a(): faults.abort()\ndef test_b(): assert False\ndef test_c(): pass")
@@ -130,6 +131,7 @@ PATCHES = {
 
 @pytest.mark.parametrize("capture", ["fd", "no"])
 @pytest.mark.parametrize("patches", PATCHES)
+@pytest.mark.slow
 def test_a_suite_may_replace_the_standard_library(suite, patches, capture):
     suite.tests(f"""
     import logging, posix
@@ -274,6 +276,7 @@ def test_a_thread_that_never_ends_is_a_timeout_at_exit(suite):
 
 
 @pytest.mark.parametrize("hook", ["pytest_configure", "pytest_sessionstart", "pytest_collection_finish"])
+@pytest.mark.slow
 def test_a_start_up_hook_that_hangs_ends_the_run(suite, hook):
     suite.tests(f"def {hook}(): faults.hang_with_gil()", "conftest.py")
     suite.tests("def test_it(): pass")

@@ -32,6 +32,7 @@ def outcomes(result):
 
 
 @pytest.mark.parametrize("dist", ["load", "loadfile", "loadgroup", "worksteal"])
+@pytest.mark.slow
 def test_each_xdist_scheduler(mixed, start, dist):
     mixed.known("test_a.py::test_it[2] crash\ntest_a.py::test_it[5] fail")
     result = mixed.run(start, "-p", "xdist", "-n", "2", f"--dist={dist}")
@@ -62,6 +63,7 @@ def test_a_socket_worker(mixed, start):
 
 
 @pytest.mark.parametrize("seed", [[], ["-p", "xdist", "-n", "2"]], ids=["alone", "xdist"])
+@pytest.mark.slow
 def test_randomly(suite, start, seed):
     suite.tests("""
         import random

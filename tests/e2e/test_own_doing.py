@@ -17,6 +17,7 @@ def listed(suite):
     ],
     ids=["seen", "unseen"],
 )
+@pytest.mark.slow
 def test_healthy_tests_between_polluters_are_not_listed(suite, start, pollute, check):
     suite.tests(f"""
         state = []
@@ -49,6 +50,7 @@ def test_many_victims_of_torchs_default_dtype_with_the_polluters_own_error(suite
 
 
 @pytest.mark.parametrize("xdist", [[], ["-p", "xdist", "-n2", "--dist=loadfile"]], ids=["alone", "xdist"])
+@pytest.mark.slow
 def test_a_test_that_a_crash_has_parted_from_what_it_needs_is_not_listed(suite, start, xdist):
     suite.tests("""
         state = {}
@@ -73,6 +75,7 @@ def test_no_test_is_isolated_if_another_then_skips(suite):
     assert "Add this line: test_it.py::test_victim  isolate" in result.out
 
 
+@pytest.mark.slow
 def test_the_sisters_of_a_flaky_case_are_not_listed_as_failures(suite, start):
     suite.tests("""
         import random
@@ -104,6 +107,7 @@ OTHER_PATTERNS = """
 
 
 @pytest.mark.parametrize("kind", ["other", "unsupported-argument"])
+@pytest.mark.slow
 def test_a_change_to_our_patterns_turns_no_run_red(suite, kind):
     suite.write("sitecustomize.py", OTHER_PATTERNS)
     suite.tests("def test_it(): raise TypeError(os.environ.get('WORDS', 'MPS does not support float64'))")

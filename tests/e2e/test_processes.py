@@ -274,6 +274,7 @@ POISON = """
 
 
 @needs_torch
+@pytest.mark.slow
 def test_a_poisoned_process_is_replaced(suite, start):
     suite.tests(POISON + "\n    def test_poison(): poison(); assert adds()\n    def test_next(): assert adds()")
     assert suite.run(start).outcomes == {"test_poison": "fail", "test_next": "pass"}

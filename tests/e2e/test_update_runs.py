@@ -192,6 +192,7 @@ def test_eight_updates_at_once_lose_no_entry(suite):
     assert len(suite.entries) == 5008
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_a_whole_manifest(tmp_path):
     path, moments = tmp_path / "list", random.Random(0)
 
