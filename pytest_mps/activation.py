@@ -103,7 +103,11 @@ class Activation:
 
         config, machine = self._config, Machine()
         config.pluginmanager.add_hookspecs(hookspecs)
-        for name in ("diagnosis.plugin", *(f"integrations.{module}" for module in integrations.MODULES)):
+        for name in (
+            "diagnosis.plugin",
+            "cuda_tests.suggesting",
+            *(f"integrations.{module}" for module in integrations.MODULES),
+        ):
             config.pluginmanager.register(import_module(f"pytest_mps.{name}"))
         self.setup = ProcessSetup(config, link, self._settings, machine)
         if self._settings.emulate:
@@ -111,9 +115,13 @@ class Activation:
 
             emulation.register(config, machine)
         if self._settings.audit:
-            from pytest_mps.audit.plugin import Audit
+            from pytest_mps.audit import plugin as audit
 
-            config.pluginmanager.register(Audit(config), "mps-audit")
+            audit.register(config)
+        if self._settings.for_cuda:
+            from pytest_mps.cuda_tests import importing
+
+            importing.register(config, self._settings.audit)
 
     def guard(self) -> int:
         """Guard the run, or the xdist worker that this process was to be, and return the exit code."""

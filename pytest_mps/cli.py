@@ -12,6 +12,7 @@ from pytest_mps.model.version import __version__
 
 # The name typed, the module in `pytest_mps.commands`, and the job.
 _COMMANDS = (
+    ("lint", "lint", "find what will break on a Mac from the source alone, with no torch and no tests"),
     ("import", "import_", "add entries from an issue, a pytest log, JUnit XML or a list of ids"),
     ("merge", "merge", "update the manifest from the result files of shards or of a CI matrix"),
     ("prune", "prune", "drop the entries of deleted tests, or retire an environment"),

@@ -107,7 +107,7 @@ class _Inside:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int | None:
-        if config.option.mps_audit:
+        if config.option.mps_audit or (config.option.mps_for_cuda and not device_option.is_named(config)):
             device_option.choose_mps(config)
         # Only now is it known whether --device is a suite's own, and what its default is.
         wanted = _is_guard(config) or selection_of(config).accelerated

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
@@ -11,62 +11,89 @@ from typing import Any
 import torch
 
 from pytest_mps.audit.calls import CPU, TorchCall, on_device
+from pytest_mps.audit.collector import Code, Collector
 from pytest_mps.audit.copies import Copies
+from pytest_mps.audit.cpu_rerun import CpuRerun
 from pytest_mps.audit.doubles import Doubles
 from pytest_mps.audit.mode import AuditMode
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.rules import AuditRules, extra_rows
-from pytest_mps.audit.site_collector import SiteCollector
+from pytest_mps.audit.spelling import Spelling
 from pytest_mps.audit.stack import Stack
 from pytest_mps.audit.threads import Threads
+from pytest_mps.audit.trace import Trace
 from pytest_mps.compat.torch import RUN_BACKWARD, DisableTorchFunction, compare_attributes
 from pytest_mps.emulation import operators
 from pytest_mps.findings.project import Project
-from pytest_mps.model.sites import Site
+from pytest_mps.model.finding import Finding
 from pytest_mps.system.threads import wrap_new_threads
 
 __tracebackhide__ = True
 
 
 class Auditor:
-    """The parts of an audit, wired together. `report` is told of each site, once in each test."""
+    """The parts of an audit, wired together. `report` is told of each finding, once in each run of a test."""
 
-    def __init__(self, project: Project, report: Callable[[Site], object], is_script: bool = False) -> None:
-        device = operators.registered()
+    def __init__(
+        self, project: Project, report: Callable[[Finding, list[Code]], object], is_script: bool = False
+    ) -> None:
+        device, spelling = operators.registered(), Spelling(project)
         self._project = project
         self._collecting = True
-        self._origins = origins = Origins(project)
-        self._collector = collector = SiteCollector(project, origins, report, is_script)
+        self._origins = origins = Origins(project, spelling)
+        self.collector = collector = Collector(project, origins, spelling, report, is_script)
         self._copies = copies = Copies(project, collector, lambda on: device.on_wait(copies.waited if on else None))
         self._threads = Threads(project, collector)
-        self._mode = AuditMode(project, origins, collector, copies)
-        device.start_audit(AuditRules(device.table, project, origins, collector, copies, self._threads), extra_rows())
+        self._doubles = Doubles(project, origins, spelling, collector)
+        self._mode = AuditMode(project, origins, collector, copies, self._doubles)
+        rules = AuditRules(device.table, project, origins, spelling, collector, copies, self._threads)
+        device.start_audit(rules, extra_rows())
         self._hear_what_no_mode_sees()
         _allow_habits()
         self._for_good = contextlib.ExitStack()
         self._for_good.enter_context(self._mode)
 
     def start_test(self, filename: str, placing: bool, on_mps: bool, in_float64: bool = False) -> None:
-        """Begin auditing a test.
+        """Begin a run of a test.
 
         With `placing`, the test takes no device, so its tensors are moved for it. One that takes a device is either
         `on_mps` or its twin for the CPU.
         """
         self._collecting = False
         self._origins.placing, self._origins.test_chose_mps = placing, on_mps
-        self._mode.doubles, self._mode.reached = Doubles(self._project, in_float64), False
+        self._doubles.test_has_them = in_float64
+        self._mode.trace, self._mode.reached = Trace(self._project), False
         self._mode.modules.start_test(filename if placing else "")
-        self._collector.start_test()
+        self.collector.start_test()
         self._threads.start_test()
         self._copies.forget()
 
+    def test_takes_device(self) -> None:
+        """Leave the placing to the test from now on, since a fixture has given it the device."""
+        self._origins.placing, self._origins.test_chose_mps = False, True
+
+    @contextlib.contextmanager
+    def on_cpu(self) -> Iterator[CpuRerun]:
+        """Suspend the audit, and make every call on the CPU."""
+        self.start_test("", placing=False, on_mps=False)
+        self._mode.cpu_rerun = rerun = CpuRerun(self._origins)
+        try:
+            yield rerun
+        finally:
+            self._mode.cpu_rerun = None
+            rerun.finish()
+
+    @property
+    def trace(self) -> Trace:
+        return self._mode.trace
+
     @property
     def reached(self) -> bool:
-        """Whether the library has computed on the device in this test."""
+        """Whether the library has computed on the device in this run of the test."""
         return self._mode.reached
 
     def _hear_what_no_mode_sees(self) -> None:
-        mode, running = self._mode, self._collector.running
+        mode, running = self._mode, self.collector.running
 
         @_around(torch, "from_numpy")
         def from_numpy(original: Any, array: Any) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from pytest_mps.compat.torch import in_functorch_transform, is_jit_tracing, is_wrapper, tree_map
-from pytest_mps.model.sites import Site
 
 CPU, MPS = torch.device("cpu"), torch.device("mps", 0)
 _ASSIGNING = frozenset(
@@ -32,12 +31,12 @@ _ASSIGNING = frozenset(
 class TorchCall:
     """A call that is under way."""
 
-    __slots__ = ("args", "function", "kwargs", "mixed", "sites")
+    __slots__ = ("args", "function", "kwargs", "mixed", "refusals")
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         # They count only if the call succeeds: one that fails on the CPU too is no fault of a Mac.
-        self.sites: list[Site] = []
+        self.refusals: list[Any] = []
         # An operator within it was given CPU and device tensors.
         self.mixed = False
 
@@ -68,7 +67,7 @@ class TorchCall:
     @property
     def involves_mps(self) -> bool:
         values = (*self.args, *self.kwargs.values())
-        return any(tensor.is_mps for tensor in self.tensors) or any(map(_is_mps_device, values))
+        return any(tensor.is_mps for tensor in self.tensors) or any(map(is_mps_device, values))
 
     def run_on(self, device: torch.device) -> Any:
         """Make the call with every tensor and device among its arguments changed to `device`."""
@@ -76,13 +75,13 @@ class TorchCall:
         def moved(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
                 return on_device(value, device)
-            return device if _is_mps_device(value) else value
+            return device if is_mps_device(value) else value
 
         args, kwargs = tree_map(moved, (self.args, self.kwargs))
         return self.function(*args, **kwargs)
 
 
-def _is_mps_device(value: object) -> bool:
+def is_mps_device(value: object) -> bool:
     return isinstance(value, str | torch.device) and str(value) in ("mps", "mps:0")
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from pytest_mps.audit.calls import is_plain
-from pytest_mps.audit.site_collector import SiteCollector
-from pytest_mps.audit.stack import Stack
+from pytest_mps.audit.collector import Collector, Refusal
+from pytest_mps.audit.stack import Place, Stack
 from pytest_mps.compat.torch import DisableTorchFunction
 from pytest_mps.findings.project import Project
 
@@ -20,7 +20,7 @@ _MOST_PENDING = 1000
 
 
 class _Upload(NamedTuple):
-    place: tuple[str, int]
+    place: Place
     storage: "weakref.ref[torch.UntypedStorage]"
     # The bytes of the storage that are copied, and what they held.
     span: slice
@@ -30,12 +30,12 @@ class _Upload(NamedTuple):
 class Copies:
     """Tracks the non-blocking copies that nothing has waited for yet."""
 
-    def __init__(self, project: Project, collector: SiteCollector, hear_waits: Callable[[bool], None]) -> None:
+    def __init__(self, project: Project, collector: Collector, hear_waits: Callable[[bool], None]) -> None:
         self._project = project
         self._collector = collector
         self._hear_waits = hear_waits
         self._uploads: list[_Upload] = []
-        self.downloads: list[tuple[tuple[str, int], weakref.ref[torch.UntypedStorage]]] = []
+        self.downloads: list[tuple[Place, weakref.ref[torch.UntypedStorage]]] = []
 
     def copying(self, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
         """Note a copy between the CPU and the device."""
@@ -53,12 +53,12 @@ class Copies:
             self._uploads.append(_Upload(place, alive, span, _bytes(storage)[span].clone()))
         return self._hear_waits(True)
 
-    def _freed(self, place: tuple[str, int]) -> None:
+    def _freed(self, place: Place) -> None:
         # What is freed as the test returns can do no more harm.
         if Stack.now(self._project).caller is not None:
             self._report(place, FREED)
 
-    def used(self, tensors: Sequence[torch.Tensor], downloads: Sequence[tuple[tuple[str, int], Any]]) -> None:
+    def used(self, tensors: Sequence[torch.Tensor], downloads: Sequence[tuple[Place, Any]]) -> None:
         """Report the downloads whose result is among `tensors`, and so is read too early."""
         storages = [tensor.untyped_storage() for tensor in tensors if tensor.is_cpu and is_plain(tensor)]
         for place, storage in downloads:
@@ -79,8 +79,8 @@ class Copies:
             self._uploads, self.downloads = [], []
             self._hear_waits(False)
 
-    def _report(self, place: tuple[str, int], note: str) -> None:
-        self._collector.at(place, "wrong-result", "aten::copy_", note)
+    def _report(self, place: Place, note: str) -> None:
+        self._collector.add(Refusal(place, "wrong-result", "aten::copy_", note))
 
 
 def _span(tensor: torch.Tensor) -> slice:

@@ -1,6 +1,5 @@
 """Sees each call of a torch function: places the tests' tensors, follows the library's, and goes on past errors."""
 
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,21 +8,22 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from pytest_mps.audit.calls import CPU, MPS, TorchCall, is_plain, on_device, tensors_in
+from pytest_mps.audit.calls import MPS, TorchCall, is_plain, on_device, tensors_in
+from pytest_mps.audit.collector import Collector, Refusal
 from pytest_mps.audit.copies import Copies
+from pytest_mps.audit.cpu_rerun import CpuRerun
 from pytest_mps.audit.doubles import Doubles
 from pytest_mps.audit.modules import Modules
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.repairs import Repairs
-from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
+from pytest_mps.audit.trace import Trace
 from pytest_mps.compat.torch import DisableTorchFunction, dispatch_mode_count, set_grad_enabled
 from pytest_mps.emulation.limits.row import DOUBLES
 from pytest_mps.findings.project import Project
-from pytest_mps.model.sites import LIBRARY, TEST
+from pytest_mps.model.finding import TEST
 
 __tracebackhide__ = True
-_properties: Any = Tensor
 # These are the same on every device, and are a third of all calls.
 _INDIFFERENT = frozenset(
     (
@@ -33,27 +33,26 @@ _INDIFFERENT = frozenset(
         set_grad_enabled,
     )
 )
-# What a test that was written for the CPU expects of each.
-_WHERE = {_properties.device.__get__: CPU, _properties.is_cpu.__get__: True, _properties.is_mps.__get__: False}
-_CHECKS_DEVICE = re.compile(
-    r"^(?!.*mps).*assert(?:Equal\(.*\.device|.*(?:\.is_cpu|str\(\S+\.device\)"
-    r"|\.device(?:\.type)? *(?:[=!]=|in )|== *[\w.\[\]]+\.device))"
-)
-_DEVICE_IN_REPR = re.compile(r",\s+device='mps:0'")
+_ASK_FOR_DEVICE = frozenset(getattr(Tensor, name).__get__ for name in ("device", "is_cpu", "is_mps"))
 _ERRORS = (RuntimeError, TypeError, ValueError, AssertionError)
 
 
 class AuditMode(TorchFunctionMode):
     """The torch function mode of an audit. It stays on for as long as the process lasts."""
 
-    def __init__(self, project: Project, origins: Origins, collector: SiteCollector, copies: Copies) -> None:
-        self._project, self._origins, self._collector, self._copies = project, origins, collector, copies
+    def __init__(
+        self, project: Project, origins: Origins, collector: Collector, copies: Copies, doubles: Doubles
+    ) -> None:
+        self._project, self._origins, self._collector = project, origins, collector
+        self._copies, self._doubles = copies, doubles
         self._running = collector.running
         self._repairs = Repairs(project, origins, collector)
-        self.modules = Modules(origins, self._moving_module_state)
-        self.doubles = Doubles(project)
-        # Whether a line of the library has computed on the device.
+        self.modules = Modules(origins, doubles.moving_module_state)
+        self.trace = Trace(project)
+        # Whether the library, or a script, has computed on the device.
         self.reached = False
+        # Set while a test runs again without the audit.
+        self.cpu_rerun: CpuRerun | None = None
 
     def __torch_function__(
         self,
@@ -70,10 +69,12 @@ class AuditMode(TorchFunctionMode):
             # An object that only acts as a tensor computes in code of its own, which torch now runs with the mode on.
             return NotImplemented
         call = TorchCall(func, args, kwargs)
+        if self.cpu_rerun:
+            return self.cpu_rerun.run(call)
         with DisableTorchFunction():
             self._prepare(call)
-        if func in _WHERE:
-            return _WHERE[func] if self._is_asserting(args[0]) else func(*args)
+        if func in _ASK_FOR_DEVICE:
+            return func(*args)
         outer, self._running.call, downloads = self._running.call, call, self._copies.downloads
         try:
             result = self._run(call)
@@ -81,13 +82,10 @@ class AuditMode(TorchFunctionMode):
                 if downloads:
                     self._note_reads(call, result, downloads)
                 result = self.conclude(call, result)
-        except BaseException:
-            self._collector.discard(call)
-            raise
         finally:
             self._running.call = outer
-        for site in call.sites:
-            self._collector.keep(site)
+        if call.refusals:
+            self._collector.settle(call)
         return result
 
     def _prepare(self, call: TorchCall) -> None:
@@ -102,12 +100,6 @@ class AuditMode(TorchFunctionMode):
             if origins.of(first, stack).owner == TEST and _is_direct(stack):
                 origins.place(first)
 
-    def _is_asserting(self, tensor: Tensor) -> bool:
-        if not self._origins.placing or not _properties.is_mps.__get__(tensor):
-            return False
-        stack = Stack.now(self._project)
-        return stack.role == TEST and bool(_CHECKS_DEVICE.search(stack.source)) and _is_direct(stack)
-
     def _run(self, call: TorchCall) -> Any:
         try:
             return call.function(*call.args, **call.kwargs)
@@ -116,7 +108,7 @@ class AuditMode(TorchFunctionMode):
                 if not self._repairs.applies(call):
                     raise
             error = raised
-        self._collector.discard(call)
+        call.refusals.clear()
         return self._repairs.retry(call, error)
 
     def _note_reads(self, call: TorchCall, result: Any, downloads: list[Any]) -> None:
@@ -137,8 +129,6 @@ class AuditMode(TorchFunctionMode):
         if isinstance(result, tuple | list):
             for tensor in tensors_in(result):
                 self._conclude_tensor(call, tensor)
-        elif call.function is Tensor.__repr__ and self._origins.placing:
-            return _DEVICE_IN_REPR.sub("", result)
         return result
 
     def _conclude_tensor(self, call: TorchCall, result: Tensor) -> Tensor:
@@ -146,13 +136,14 @@ class AuditMode(TorchFunctionMode):
             return self._on_cpu(call, result)
         if not result.is_mps:
             return result
-        if result.requires_grad or not self.reached:
-            stack = Stack.now(self._project)
-            self.reached |= stack.role == LIBRARY or self._collector.is_script
-            if result.requires_grad:
-                self._collector.note_forward_call(stack)
-        if result.dtype in DOUBLES and not call.mixed:
-            self._note_double(call)
+        stack, is_double = Stack.now(self._project), result.dtype in DOUBLES
+        if stack.role not in ("", TEST):
+            self.trace.add(stack, is_double or (self._doubles.test_has_them and not result.is_floating_point()))
+        self.reached |= self._collector.is_script or bool(self.trace.functions or self.trace.in_float64)
+        if result.requires_grad:
+            self._collector.note_forward_call(stack.place)
+        if is_double and not call.mixed:
+            self._note_double(call, stack)
         return result
 
     def _on_cpu(self, call: TorchCall, result: Tensor) -> Tensor:
@@ -160,36 +151,23 @@ class AuditMode(TorchFunctionMode):
         owner = origins.note_result(result, call, stack).owner
         is_new = call.name != "__get__" and call.written is None
         if owner == TEST == stack.role and origins.placing and is_new and (_is_direct(stack) or call.name == "to"):
-            self.doubles.test_has_them |= result.dtype in DOUBLES
+            self._doubles.test_has_them |= result.dtype in DOUBLES
             if not origins.place(result) and result.grad_fn is not None and result.layout == torch.strided:
                 return on_device(result, MPS)
         return result
 
-    def _note_double(self, call: TorchCall) -> None:
-        tensors = call.tensors
-        # `x.to(other)` takes only the dtype of its second tensor, but that one has been reported.
-        if any(tensor.is_mps and tensor.dtype in DOUBLES for tensor in tensors):
+    def _note_double(self, call: TorchCall, stack: Stack) -> None:
+        if stack.role != TEST:
+            self._doubles.made_by(call, stack)
             return
-        stack = Stack.now(self._project)
-        sources = [tensor for tensor in tensors if tensor.dtype in DOUBLES]
-        if stack.role == TEST and not _is_direct(stack):
-            self._moving_module_state(sources)
-        elif stack.role == TEST:
-            self.doubles.test_has_them = True
-            self._collector.at(stack.place, "unsupported-dtype", call.name)
-        elif all(self._origins.of(t, stack).is_to_blame for t in sources) and self.doubles.starts_here(call, stack):
-            self._collector.refusal("unsupported-dtype", call.name, "TypeError")
-
-    def _moving_module_state(self, tensors: list[Tensor]) -> None:
-        """Report a module's float64 buffers on the lines that made them, not on the `.to("mps")` that fails."""
-        stack = Stack.now(self._project)
-        for tensor in tensors:
-            origin = self._origins.recorded(tensor)
-            if tensor.dtype in DOUBLES and origin and origin.is_to_blame and not self.doubles.test_uses_them(stack):
-                note = "It is a module's float64 parameter or buffer, so the module cannot be moved to the device."
-                self._collector.at(origin.place, "unsupported-dtype", "to", note)
-            # The call that is under way may hold a buffer from before the move.
-            self._origins.record(tensor)
+        inputs = [tensor for tensor in call.tensors if tensor.dtype in DOUBLES]
+        if any(tensor.is_mps for tensor in inputs):
+            return
+        if inputs and not _is_direct(stack):
+            self._doubles.moving_module_state(inputs)
+        else:
+            self._doubles.test_has_them = True
+            self._collector.add(Refusal(stack.place, "unsupported-dtype", call.name))
 
 
 def _is_direct(stack: Stack) -> bool:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import torch
 
 from pytest_mps.audit.calls import TorchCall, across, is_plain
-from pytest_mps.audit.stack import Stack
+from pytest_mps.audit.spelling import Spelling
+from pytest_mps.audit.stack import Place, Stack
 from pytest_mps.compat.torch import in_functorch_transform
+from pytest_mps.emulation.limits.row import DOUBLES
 from pytest_mps.findings.project import Project
-from pytest_mps.model.sites import TEST
+from pytest_mps.model.finding import TEST
 
 # An owner besides the roles of files: it is on the CPU by the test's choice, or for lack of emulation.
 BLAMELESS = "blameless"
@@ -19,7 +21,7 @@ class Origin(NamedTuple):
     """Who first put some data on the CPU. What is computed from it inherits this."""
 
     owner: str
-    place: tuple[str, int] = ("", 0)
+    place: Place = Place()
     # The last call from test code in which it was seen not to be the test's.
     visit: tuple[int, int] = (0, 0)
 
@@ -34,8 +36,9 @@ _OF_THE_TEST, _BLAMELESS = Origin(TEST), Origin(BLAMELESS)
 class Origins:
     """Keeps each origin on the tensor's storage, which its views and parameters share."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, spelling: Spelling) -> None:
         self._project = project
+        self._spelling = spelling
         # Whether what test code makes goes to the device. A test that takes a device does that itself.
         self.placing = False
         # Whether a device in one of the library's variables is one that the test has chosen for a Mac.
@@ -66,20 +69,25 @@ class Origins:
         """Record and return the origin of a CPU tensor that `call` has returned."""
         if origin := self.recorded(result):
             return origin
-        origin = self._origin_of_result(call, stack)
+        origin = self._origin_of_result(result, call, stack)
         self.record(result, origin)
         return origin
 
-    def _origin_of_result(self, call: TorchCall, stack: Stack) -> Origin:
+    def _origin_of_result(self, result: torch.Tensor, call: TorchCall, stack: Stack) -> Origin:
         on_cpu = [tensor for tensor in call.tensors if tensor.is_cpu]
         # A scalar may stay on the CPU, so it says little.
         inputs = [self.of(tensor, stack) for tensor in [t for t in on_cpu if t.dim()] or on_cpu]
         if stack.role in (TEST, ""):
-            meant = _BLAMELESS in inputs or (call.names_a_device and stack.spells_out_cpu)
+            meant = _BLAMELESS in inputs or (call.names_a_device and self._spelling.names_cpu(stack.place, False))
             return _BLAMELESS if meant else _OF_THE_TEST
-        if inputs:
-            return inputs[0] if all(origin.is_to_blame for origin in inputs) else _BLAMELESS
-        if call.names_a_device and not stack.spells_out_cpu and not self._has_only_mps(stack):
+        if not all(origin.is_to_blame for origin in inputs):
+            return _BLAMELESS
+        # A cast to float64 is an origin of its own.
+        if inputs and (result.dtype not in DOUBLES or any(tensor.dtype in DOUBLES for tensor in on_cpu)):
+            return inputs[0]
+        # A Mac's user would have set a device that came in a variable to mps.
+        is_given = not inputs and call.names_a_device and not self._spelling.names_cpu(stack.place, True)
+        if is_given and not self._has_only_mps(stack):
             return _BLAMELESS
         return Origin(stack.role, stack.place, stack.visit)
 

@@ -1,100 +1,152 @@
-"""`--mps-audit` inside pytest: gives each test its device, and its sites to its reports."""
+"""`--mps-audit` inside pytest: runs each test on the device, and again on the CPU if it goes another way there."""
 
+import contextlib
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_mps.compat.pytest import replace_fixture_value
+from pytest_mps.audit.device_fixtures import MPS, DeviceFixtures, parameters
+from pytest_mps.audit.held_run import HeldRun
+from pytest_mps.audit.reviewing import EvidenceWriter, Reviewer
+from pytest_mps.compat.pytest import behind_doctest, reset_item, state_before_running, tear_down_for
+from pytest_mps.cuda_tests import stand_in
 from pytest_mps.model import device_names as names
-from pytest_mps.model.sites import Site
+from pytest_mps.model.finding import Finding
 from pytest_mps.session.runtest.report_data import attach, data_of, project_of
 from pytest_mps.system.torch_import import once_torch_is_loaded
 
 if TYPE_CHECKING:
     from pytest_mps.audit.auditor import Auditor
 
-_MPS = names.Device("mps")
-# With one of these in its name, a parameter says where a result should be.
-_EXPECTATIONS = frozenset(("expected", "out", "output", "result"))
+__tracebackhide__ = True
+# Runs of one test on the device. Each gets past one more error that the library might have caught, and did not.
+_MOST_RUNS = 20
+_before_key = pytest.StashKey[Any]()
+
+
+def register(config: pytest.Config) -> None:
+    """Start an audit. Call this before any conftest loads, so that it sees what the suite makes on import."""
+    config.pluginmanager.register(Audit(config), "mps-audit")
+    config.pluginmanager.register(Reviewer(config), "mps-audit-review")
 
 
 class Audit:
-    """The audit's pytest plugin. It is registered before any conftest loads, to see what the suite makes on import."""
+    """Takes over each test's protocol. The test is reported with the outcome that it has on the CPU."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._auditor: Auditor | None = None
         self._item: pytest.Item | None = None
-        self._sites: list[Site] = []
-        # Test functions that have mps among their own parameters. Their other tests are meant for the CPU.
-        self._run_on_mps: set[str] = set()
+        self._run = HeldRun()
+        self._devices = DeviceFixtures()
+        self._evidence = EvidenceWriter(config)
+        self._findings: dict[tuple[str, int, str], Finding] = {}
+        self._takes_device = self._on_cpu = False
         once_torch_is_loaded(self._start)
 
     def _start(self) -> None:
         from pytest_mps.audit.auditor import Auditor
 
-        self._auditor = Auditor(project_of(self._config), self._sites.append)
-        self._start_test()
+        self._auditor = Auditor(project_of(self._config), self._found)
+        if self._item:
+            self._start_on_device(self._item)
+
+    def _found(self, finding: Finding, functions: list[tuple[str, int]]) -> None:
+        if not self._on_cpu:
+            self._findings.setdefault(finding.identity, finding)
+            self._evidence.met(finding, functions)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if _MPS in _devices(item):
-            self._run_on_mps.add(_function(item))
+        self._devices.collected(item)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        __tracebackhide__ = True
-        self._item = item
-        self._start_test()
-        return (yield)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        self._item, reached = item, False
+        item.stash[_before_key] = state_before_running(item)
+        for number in range(_MOST_RUNS):
+            if number:
+                self._prepare_rerun(item)
+            self._start_on_device(item)
+            run = self._run_once(item, nextitem)
+            reached |= self._auditor is not None and self._auditor.reached
+            if not (self._auditor and self._auditor.collector.repair_uncaught(run.errors) and run.errors):
+                break
+        unchecked, trace = run.gap, self._auditor.trace if self._auditor else None
+        skips_for_device = self._takes_device and not self._devices.has_twin(item)
+        final = run
+        if self._auditor and (run.failed or (run.skipped and (run.gap or skips_for_device))):
+            final, unchecked = self._rerun_on_cpu(self._auditor, run, item, nextitem)
+        if trace:
+            failure = "its tests fail" if run.errors or run.failed else ""
+            self._evidence.ran(trace, f"its tests need {unchecked}" if unchecked else failure)
+        for report in final.reports[-1:]:
+            findings = tuple(self._findings.values())
+            attach(report, data_of(report)._replace(sites=findings, on_device=reached, unchecked=unchecked))
+            self._evidence.attach_to(report)
+        self._findings, self._run = {}, HeldRun()
+        final.log(item)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
 
-    def _start_test(self) -> None:
-        if self._auditor and (item := self._item):
-            takes_device = _function(item) in self._run_on_mps or any(map(_is_device_name, _fixture_names(item)))
-            in_float64 = any(names.as_dtype(value) in ("float64", "complex128") for value in _parameters(item).values())
-            on_mps = takes_device and not self._is_meant_for_cpu(item)
-            self._auditor.start_test(str(item.path), not takes_device, on_mps, in_float64)
+    def _start_on_device(self, item: pytest.Item) -> None:
+        for_cpu = self._devices.is_meant_for_cpu(item)
+        self._devices.give(None if for_cpu else MPS)
+        self._takes_device = for_cpu or self._devices.takes_device(item)
+        if self._auditor:
+            in_float64 = any(names.as_dtype(value) in ("float64", "complex128") for value in parameters(item))
+            on_mps = self._takes_device and not for_cpu
+            self._auditor.start_test(str(item.path), not self._takes_device, on_mps, in_float64)
 
-    def _is_meant_for_cpu(self, item: pytest.Item) -> bool:
-        return _function(item) in self._run_on_mps and _MPS not in _devices(item)
+    def _run_once(self, item: pytest.Item, nextitem: pytest.Item | None) -> HeldRun:
+        self._run = run = HeldRun()
+        run.run(item, nextitem, self)
+        return run
+
+    def _prepare_rerun(self, item: pytest.Item) -> None:
+        if not self._run.was_set_up and self._run.errors:
+            # pytest would raise a scoped fixture's error again without running it.
+            with contextlib.suppress(Exception):
+                tear_down_for(item.session, None)
+        reset_item(item, item.stash[_before_key])
+
+    def _rerun_on_cpu(
+        self, auditor: "Auditor", on_device: HeldRun, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> tuple[HeldRun, str]:
+        """Return the test's run on the CPU, and what it needed if the device has left it unchecked."""
+        from pytest_mps.audit.device_errors import refusal_behind
+
+        refusals = [refusal_behind(error, project_of(self._config)) for error in on_device.errors]
+        self._prepare_rerun(item)
+        self._devices.give(names.CPU)
+        self._on_cpu = True
+        with auditor.on_cpu() as rerun, stand_in.suspended():
+            run = self._run_once(item, nextitem)
+        self._on_cpu = False
+        if run.failed and stand_in.was_asked_for() and run.lacked_cuda:
+            run.turn_into_skip(item, "needs CUDA")
+            return run, "CUDA itself"
+        if run.failed and rerun.met_device and run.causes != on_device.causes:
+            run.turn_into_skip(item, "it chose the device as it was collected, and cannot be checked there")
+            return run, on_device.gap or "a real device"
+        if on_device.gap or run.failed or (run.skipped and not on_device.failed):
+            return run, on_device.gap
+        for refusal, functions in filter(None, refusals):
+            self._found(auditor.collector.finding(refusal), functions)
+        return run, "" if refusals and all(refusals) else "the CPU"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
-        """Turn a suite's own `device`, from a fixture or a parameter, into mps where it would be the CPU."""
-        __tracebackhide__ = True
-        value = yield
-        is_cpu = _is_device_name(fixturedef.argname) and names.as_device(value) == names.CPU
-        is_input = _EXPECTATIONS.isdisjoint(fixturedef.argname.split("_"))
-        if is_cpu and is_input and self._item and not self._is_meant_for_cpu(self._item):
-            kind: Any = type(value)
-            value = "mps" if isinstance(value, str) else kind(str(_MPS))
-            replace_fixture_value(fixturedef, value)
+        value = self._devices.set_up(fixturedef, (yield))
+        if names.as_device(value) == MPS and self._auditor:
+            self._takes_device = True
+            self._auditor.test_takes_device()
         return value
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, Any]:
         report = yield
-        if self._auditor and (self._sites or self._auditor.reached):
-            attach(report, data_of(report)._replace(sites=tuple(self._sites), on_device=self._auditor.reached))
-            self._sites.clear()
+        if call.excinfo is not None and (report.failed or hasattr(report, "wasxfail")):
+            self._run.errors.append(behind_doctest(call.excinfo.value))
         return report
-
-
-def _is_device_name(name: str) -> bool:
-    return name == "dev" or "device" in name.lower().split("_")
-
-
-def _fixture_names(item: pytest.Item) -> list[str]:
-    return list(getattr(item, "fixturenames", ()))
-
-
-def _parameters(item: pytest.Item) -> dict[str, object]:
-    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
-
-
-def _devices(item: pytest.Item) -> list[names.Device | None]:
-    return [names.as_device(value) for value in _parameters(item).values()]
-
-
-def _function(item: pytest.Item) -> str:
-    return item.nodeid.partition("[")[0]

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from pytest_mps.audit.calls import CPU, MPS, TorchCall, is_plain, on_device
+from pytest_mps.audit.collector import NO_NUMPY, Collector, Refusal
 from pytest_mps.audit.origins import Origins
-from pytest_mps.audit.site_collector import SiteCollector
 from pytest_mps.audit.stack import Stack
 from pytest_mps.compat.torch import tree_leaves, tree_map_only
 from pytest_mps.emulation import gaps
@@ -22,7 +22,7 @@ _TO_NUMPY = ("numpy", "__array__")
 class Repairs:
     """Retries failed calls. torch checks some devices above the shim, and the emulation lacks some things."""
 
-    def __init__(self, project: Project, origins: Origins, collector: SiteCollector) -> None:
+    def __init__(self, project: Project, origins: Origins, collector: Collector) -> None:
         self._project, self._origins, self._collector = project, origins, collector
 
     def applies(self, call: TorchCall) -> bool:
@@ -39,14 +39,17 @@ class Repairs:
             try:
                 result = call.run_on(CPU if written is not None and written.is_cpu else MPS)
             except Exception:
-                self._collector.discard(call)
+                call.refusals.clear()
             else:
                 call.mixed = True
                 return written if written is not None and isinstance(result, torch.Tensor) else result
         result = call.run_on(CPU)
         call.mixed = False
         if call.name in _TO_NUMPY:
-            self._collector.from_library(Stack.now(self._project), "numpy")
+            stack, fix = Stack.now(self._project), "NumPy needs a CPU tensor, so call .cpu() first: x.cpu().numpy()"
+            self._collector.from_library(
+                stack, Refusal(stack.place, "device-mismatch", "numpy", fix=fix, error=NO_NUMPY)
+            )
             return result
         if not all(
             is_plain(t) for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.layout != torch.strided
@@ -59,9 +62,11 @@ class Repairs:
 
     def _explain(self, call: TorchCall, error: Exception, gap: str) -> None:
         text = f"{type(error).__name__}: {error}"
-        cause = classify(text)
+        cause, raised = classify(text), (_builtin_name(error), str(error))
         if not gap and cause.kind in ("missing-op", "unsupported-dtype", "unsupported-argument"):
-            self._collector.refusal(cause.kind, cause.op or call.name, type(error).__name__, text.splitlines()[0][:200])
+            self._collector.refusal(cause.kind, cause.op or call.name, raised, text.splitlines()[0][:200])
+        elif not gap and not any(tensor.is_cpu for tensor in call.tensors):
+            self._collector.refusal("device-error", call.name, raised, text.splitlines()[0][:200])
         else:
             gaps.meet(gap or f"{call.name}() on the device")
             self._origins.test_chose_mps = False
@@ -73,9 +78,17 @@ class Repairs:
         result = call.function(*call.args, **{**call.kwargs, "generator": stand_in})
         given.set_state(stand_in.get_state())
         if not call.tensors:
-            self._collector.from_library(Stack.now(self._project), call.name)
+            stack, fix = Stack.now(self._project), "Draw on the generator's device: device=generator.device"
+            error = "RuntimeError", "Expected a 'cpu' device type for generator but found 'mps'"
+            self._collector.from_library(
+                stack, Refusal(stack.place, "device-mismatch", call.name, fix=fix, error=error)
+            )
             self._origins.record(result)
         return result
+
+
+def _builtin_name(error: Exception) -> str:
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins")
 
 
 def _mps_generator(call: TorchCall) -> torch.Generator | None:

@@ -3,16 +3,17 @@
 from functools import partial
 from typing import Any
 
+from pytest_mps.audit.collector import Collector, Refusal
 from pytest_mps.audit.copies import Copies
 from pytest_mps.audit.origins import Origins
-from pytest_mps.audit.site_collector import SiteCollector
+from pytest_mps.audit.spelling import Spelling
 from pytest_mps.audit.stack import Stack
 from pytest_mps.audit.threads import Threads
 from pytest_mps.audit.wrong_results import WRONG_RESULTS
 from pytest_mps.compat.torch import DisableTorchFunction, current_autograd_node
 from pytest_mps.emulation.limits import always_falls_back, limits_of
 from pytest_mps.emulation.limits.row import NONDETERMINISTIC, Arguments, Limit, Trigger
-from pytest_mps.emulation.rules import Refusal, Rules, arguments_of
+from pytest_mps.emulation.rules import Answer, Rules, arguments_of
 from pytest_mps.emulation.table import Table
 from pytest_mps.findings.project import Project
 
@@ -34,41 +35,46 @@ class AuditRules(Rules):
         table: Table,
         project: Project,
         origins: Origins,
-        collector: SiteCollector,
+        spelling: Spelling,
+        collector: Collector,
         copies: Copies,
         threads: Threads,
     ) -> None:
         super().__init__(table)
         self._project, self._origins, self._collector = project, origins, collector
-        self._copies, self._threads = copies, threads
+        self._spelling, self._copies, self._threads = spelling, copies, threads
         self._wrong_results: dict[str, list[Limit]] = {}
         for row in WRONG_RESULTS:
             for name in row.operators:
                 self._wrong_results.setdefault(name, []).append(row)
 
-    def no_kernel(self, operator: str, details: list[Any]) -> Refusal:
-        error = super().no_kernel(operator, details)[:1]
-        if error == ["NotImplementedError"]:
-            self._collector.refusal("missing-op", operator, error[0])
+    def no_kernel(self, operator: str, details: list[Any]) -> Answer:
+        error = super().no_kernel(operator, details)
+        if error[:1] == ["NotImplementedError"]:
+            self._collector.refusal("missing-op", operator, (error[0], error[1]))
         elif not error and not always_falls_back(operator.partition("::")[2]):
-            self._collector.refusal("cpu-fallback", operator, "")
+            self._collector.refusal("cpu-fallback", operator, None)
         return []
 
-    def wrong_generator(self, operator: str, details: list[Any]) -> Refusal:
+    def wrong_generator(self, operator: str, details: list[Any]) -> Answer:
         stack, call = Stack.now(self._project), self._collector.running.call
         if call and (generator := call.kwargs.get("generator")) is not None:
             with DisableTorchFunction():
                 is_given = any(value is generator for value in stack.handed_over(self._project))
-            tests_make_one = any("Generator" in frame.f_code.co_names for frame in stack.test_frames(self._project))
-            if not is_given and not tests_make_one:
-                self._collector.from_library(stack, operator)
+            line, tests = self._spelling.generator(stack.place), stack.test_frames(self._project)
+            if not is_given and (line or not any(self._spelling.makes_generator(f.f_code.co_filename) for f in tests)):
+                name, text = super().wrong_generator(operator, details)
+                origin = (stack.place.filename, line, "The CPU generator comes from") if line else None
+                fix = "Make the generator on the device: torch.Generator(device=x.device)"
+                refusal = Refusal(stack.place, "device-mismatch", operator, "", fix, origin, (name, text))
+                self._collector.from_library(stack, refusal)
         return []
 
-    def new_thread(self, operator: str, details: list[Any]) -> Refusal:
+    def new_thread(self, operator: str, details: list[Any]) -> Answer:
         self._threads.entering(operator, crowded=details[0])
         return []
 
-    def limit(self, operator: str, details: list[Any]) -> Refusal:
+    def limit(self, operator: str, details: list[Any]) -> Answer:
         met, *values = details
         arguments = arguments_of(operator, values)
         with DisableTorchFunction():
@@ -76,12 +82,12 @@ class AuditRules(Rules):
             exceeded = [(row, text) for row in limits_of(arguments.operator) if (text := row.objection(arguments, met))]
             for row, text in exceeded:
                 if row.dtypes or row.error == "TypeError":
-                    self._collector.refusal("unsupported-dtype", operator, row.error, text)
+                    self._collector.refusal("unsupported-dtype", operator, (row.error, text), text)
                 elif row.trigger is not Trigger.MIXED and row.error != NONDETERMINISTIC:
-                    self._collector.refusal("unsupported-argument", operator, row.error, text)
+                    self._collector.refusal("unsupported-argument", operator, (row.error, text), text)
             for row in self._wrong_results.get(arguments.operator, ()):
                 if (text := row.objection(arguments, met)) and not self._is_the_tests_scalar(row, arguments):
-                    self._collector.refusal("wrong-result", operator, "", f"{text} See {row.source}")
+                    self._collector.refusal("wrong-result", operator, None, f"{text} See {row.source}")
             mixed = (text for row, text in exceeded if row.trigger is Trigger.MIXED and row.error != "TypeError")
             return self._mixed(operator, arguments, text) if (text := next(mixed, "")) else []
 
@@ -97,7 +103,7 @@ class AuditRules(Rules):
         elif arguments.operator == "copy" and arguments.self.is_cpu != arguments.src.is_cpu:
             self._copies.copying(arguments.self, arguments.src, arguments.non_blocking)
 
-    def _mixed(self, operator: str, arguments: Arguments, text: str) -> Refusal:
+    def _mixed(self, operator: str, arguments: Arguments, text: str) -> Answer:
         call = self._collector.running.call
         if call is None:
             # In the backward pass it only repeats what the forward pass did.

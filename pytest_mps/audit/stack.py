@@ -1,21 +1,53 @@
 """Who is calling torch, and what they hold."""
 
-import linecache
-import re
+import ast
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
 from pytest_mps.findings.project import Project
-from pytest_mps.model.sites import TEST
+from pytest_mps.findings.scopes import Scope
+from pytest_mps.model.finding import TEST, Span
 
-_NAMES_CPU = re.compile(r"""["']cpu["':]|\.cpu\(""")
 _MOST_ITEMS = 200
 _DEEPEST = 4
 _PLAIN = (type(None), bool, int, float, str, bytes, type, FunctionType, ModuleType)
+
+
+class Place(NamedTuple):
+    """An instruction in someone's code. The default is nowhere."""
+
+    filename: str = ""
+    line: int = 0
+    code: CodeType | None = None
+    offset: int = 0
+
+    def _extent(self) -> Any:
+        """Return the instruction's extent, like a node's. None before Python 3.11, which knows only the line."""
+        positions: Any = getattr(self.code, "co_positions", tuple)()
+        found = next(itertools.islice(positions, self.offset // 2, None), None)
+        if found is None or None in found:
+            return None
+        return ast.Pass(lineno=found[0], end_lineno=found[1], col_offset=found[2], end_col_offset=found[3])
+
+    def span(self, project: Project) -> Span:
+        extent, source = self._extent(), project.source(self.filename)
+        return source.span_of(extent) if extent and source and extent.lineno == self.line else Span(self.line)
+
+    def calls(self, project: Project) -> list[tuple[ast.Call, Scope]]:
+        """Return the call that is made here, or where Python does not say, all on its line."""
+        if (source := project.source(self.filename)) is None:
+            return []
+        extent, scope = self._extent(), source.scope_at(self.line)
+        return [
+            (call, scope)
+            for call in source.calls_at(self.line)
+            if not extent or (call.end_lineno, call.end_col_offset) == (extent.end_lineno, extent.end_col_offset)
+        ]
 
 
 class Stack(NamedTuple):
@@ -43,17 +75,8 @@ class Stack(NamedTuple):
         return cls(caller, project[caller.f_code.co_filename], entry, frame)
 
     @property
-    def place(self) -> tuple[str, int]:
-        return place_of(self.caller) if self.caller else ("", 0)
-
-    @property
-    def source(self) -> str:
-        return linecache.getline(*self.place)
-
-    @property
-    def spells_out_cpu(self) -> bool:
-        """If it does not, a CPU device came in a variable, which a Mac's user would have set to mps."""
-        return _NAMES_CPU.search(self.source) is not None
+    def place(self) -> Place:
+        return place_of(self.caller) if self.caller else Place()
 
     @property
     def visit(self) -> tuple[int, int]:
@@ -83,8 +106,8 @@ class Stack(NamedTuple):
             yield from contents(frame.f_locals.values())
 
 
-def place_of(frame: FrameType) -> tuple[str, int]:
-    return frame.f_code.co_filename, frame.f_lineno or 0
+def place_of(frame: FrameType) -> Place:
+    return Place(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code, frame.f_lasti)
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:

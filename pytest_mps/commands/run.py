@@ -101,9 +101,9 @@ def _report_comparison(result: "ScriptResult") -> None:
 
 
 def _report_audit(result: "ScriptResult") -> int:
-    from pytest_mps.report.sites import SiteRanking, annotations
+    from pytest_mps.report.ranking import Ranking, annotations
 
-    ranking = SiteRanking(audit=True)
+    ranking = Ranking(audit=True)
     for site in result.sites:
         ranking.add_site(site)
     _tell(ranking.lines())
@@ -115,7 +115,7 @@ def _report_audit(result: "ScriptResult") -> int:
         _tell(["Nothing was computed on the device, so nothing was checked."])
     elif not ranking.to_fix:
         _tell(["No line to fix was found."])
-    return result.exit_code or int(bool(ranking.to_fix))
+    return result.exit_code or int(bool(ranking.to_fix) or not result.on_device)
 
 
 def _tell(lines: Iterable[str]) -> None:

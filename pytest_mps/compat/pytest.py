@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytest
 
 if TYPE_CHECKING:
+    import ast
     from collections.abc import Callable, Iterator, Sequence
     from pathlib import Path
 
@@ -260,12 +261,45 @@ def load_report(config: pytest.Config, data: dict[str, Any]) -> pytest.TestRepor
 @contextlib.contextmanager
 def item_hooks_through(session: pytest.Session, proxy: Callable[[Any], object]) -> Iterator[None]:
     """Replace `item.ihook`, by which a test's reports are logged, with `proxy(the real one)`."""
-    real = session.gethookproxy
+    real, is_nested = session.gethookproxy, "gethookproxy" in vars(session)
     vars(session)["gethookproxy"] = lambda path: proxy(real(path))
     try:
         yield
     finally:
         del vars(session)["gethookproxy"]
+        vars(session).update({"gethookproxy": real} if is_nested else {})
+
+
+def run_protocol_after(plugin: object, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Go on with `pytest_runtest_protocol` from within `plugin`'s implementation, as though that had returned None."""
+    __tracebackhide__ = True
+    hooks, given = item.config.hook.pytest_runtest_protocol.get_hookimpls(), {"item": item, "nextitem": nextitem}
+    own = next(position for position, hook in enumerate(hooks) if hook.plugin is plugin)
+    for hook in reversed(hooks[:own]):
+        if hook.function(*(given[name] for name in hook.argnames)) is not None:
+            return
+
+
+def state_before_running(item: pytest.Item) -> tuple[list[Any], dict[str, Any]]:
+    """Return what `reset_item` needs: the item's properties, and a doctest's names."""
+    return list(item.user_properties), dict(getattr(getattr(item, "dtest", None), "globs", {}))
+
+
+def reset_item(item: pytest.Item, state: tuple[list[Any], dict[str, Any]]) -> None:
+    """Make an item forget its runs so far, so that it can run again."""
+    item.user_properties[:], item._report_sections[:] = state[0], []
+    if doctest := getattr(item, "dtest", None):
+        doctest.globs = dict(state[1])
+    if vars(item).pop("_instance", None) is not None:
+        vars(item)["_obj"] = None
+
+
+def rewrite_asserts_like(loader: object, tree: ast.Module, source: bytes, path: str, config: pytest.Config) -> None:
+    """Rewrite the asserts in `tree` if `loader` is pytest's, and so would have."""
+    from _pytest.assertion import rewrite
+
+    if isinstance(loader, rewrite.AssertionRewritingHook):
+        rewrite.rewrite_asserts(tree, source, path, config)
 
 
 def worker_input(config: pytest.Config) -> dict[str, Any] | None:

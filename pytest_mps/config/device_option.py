@@ -116,8 +116,14 @@ def given(config: pytest.Config, flag: str) -> Given | None:
     return suite
 
 
+def is_named(config: pytest.Config) -> bool:
+    """Return whether the run names a device other than the CPU."""
+    device = given(config, "--device")
+    return device is not None and names.names_accelerator(device.value)
+
+
 def choose_mps(config: pytest.Config) -> None:
-    """Set the device to mps for an audit, whose command line was written for the CPU."""
+    """Set the device to mps for a run whose command line was written for the CPU."""
     config.option.mps_device = "mps"
     dest = option_dest(parser_of(config), "--device")
     value = getattr(config.option, dest, None) if dest else False

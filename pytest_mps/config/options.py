@@ -46,6 +46,7 @@ OPTIONS = (
         "list the lines that will break on a Mac; runs any CPU suite on the emulated device",
         has_ini_key=False,
     ),
+    Option("for-cuda", None, switch, "in test code, let CUDA mean MPS, so that a suite's GPU tests run on it"),
     Option(
         "isolate", "shared|each|off", switch, "run tests in one guarded process (default), in one each, or unguarded"
     ),
@@ -68,7 +69,13 @@ OPTIONS = (
         "exact also refuses one that skips, is gone, has an xfail mark or fails in another phase",
     ),
     Option("known", "run|skip", word, "run known crashes and timeouts (default), or xfail them unrun"),
-    Option("update", None, switch, "confirm what changed and write it to the manifest", has_ini_key=False),
+    Option(
+        "update",
+        None,
+        switch,
+        "confirm what changed and write it to the manifest, or in an audit to the baseline",
+        has_ini_key=False,
+    ),
     Option("confirm", None, switch, "confirm what changed, for the result file only"),
     Option("keep-envs", None, switch, "keep the manifest's older environment after an upgrade"),
     Option("results", "PATH", text, "write a JSON Lines record of each test"),

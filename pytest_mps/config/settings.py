@@ -15,7 +15,7 @@ from pytest_mps.model.errors import InputError
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.system.posix import CAN_GUARD, require_guard
 
-_NOT_IN_AN_AUDIT = ("update", "confirm", "diagnose", "compare", "default-device")
+_NOT_IN_AN_AUDIT = ("confirm", "diagnose", "compare", "default-device")
 _NEED_PROCESSES = ("audit", "emulate", "update", "confirm", "diagnose", "compare")
 _OPTIONS = {option.name: option for option in OPTIONS}
 
@@ -32,7 +32,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         for name in filter(values.switch, _NEED_PROCESSES):
             require_guard(f"--mps-{name}")
     manifest, strict = values.path("manifest"), values.get("strict")
-    audit = values.switch("audit")
+    audit, update = values.switch("audit"), values.switch("update")
     if audit and (clash := next((name for name in _NOT_IN_AN_AUDIT if getattr(typed, _OPTIONS[name].key, None)), "")):
         raise InputError(
             f"--mps-audit cannot be used with --mps-{clash}: in an audit, tests have the outcomes of the CPU. "
@@ -42,6 +42,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         values.leave_out(_NOT_IN_AN_AUDIT)
     return Settings(
         audit=audit,
+        for_cuda=audit or values.switch("for-cuda"),
         default_device=values.switch("default-device"),
         fallback=values.get("fallback") or "",
         emulate=audit or values.switch("emulate") or bool(os.environ.get(EMULATED_VARIABLE)),
@@ -58,8 +59,9 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         exact=strict == "exact",
         run_known=values.get("known") != "skip",
         runxfail=bool(getattr(typed, "runxfail", False)),
-        update=values.switch("update"),
-        confirm=values.switch("confirm") or values.switch("update"),
+        update=update and not audit,
+        update_baseline=update and audit,
+        confirm=values.switch("confirm") or (update and not audit),
         keep_envs=values.switch("keep-envs"),
         results=values.path("results"),
         report=values.path("report"),

@@ -16,7 +16,7 @@ from pytest_mps.model.errors import InputError
 
 # Only a file that we wrote is emptied: the path may be a slip of the user's.
 _OUR_FILE = re.compile(
-    rb'\{"type": "run"|# MPS (test report|audit)|\s*<!doctype html>.*<title>MPS (test report|audit)', re.S
+    rb'\{"type": "run"|(# |\s*<!doctype html>.*<title>)MPS (test report|audit|lint)|\{.*"name": "pytest-mps"', re.S
 )
 _START_BYTES = 1000
 _OUTPUTS = ("results", "report")

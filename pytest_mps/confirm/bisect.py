@@ -81,11 +81,11 @@ class Culprits:
         return victims.union(*(self.needs.get(victim, ()) for victim in victims))
 
     def _fail_after(self, tests: Sequence[int], victims: set[int]) -> set[int]:
-        found = dict(self._run.rerunner.search(sorted({*tests, *self._with_needs(victims)})))
+        found = dict(self._run.rerunner.run_within_budget(sorted({*tests, *self._with_needs(victims)})))
         return {victim for victim in victims if same(found.get(victim), self._run.records[victim])}
 
     def _any_crashes(self, tests: Sequence[int]) -> bool:
-        return any(is_crash(record) for _, record in self._run.rerunner.search(tests, until_crash=True))
+        return any(is_crash(record) for _, record in self._run.rerunner.run_within_budget(tests, until_crash=True))
 
     def _function(self, test: int) -> str:
         return function_id(self._run.records[test].nodeid)

@@ -108,7 +108,7 @@ class Crashes:
         self._tried_alone.add(test)
         seen = []
         for _ in range(_TRIES_ALONE):
-            seen += [record for _, record in self._run.rerunner.search([test])]
+            seen += [record for _, record in self._run.rerunner.run_within_budget([test])]
             if seen and is_crash(seen[-1]):
                 record = self._victims.pop(test)
                 self._list(test, flaky(record, [*seen, record.rerun(Outcome.PASS)]))

@@ -62,11 +62,11 @@ def least_needed(run: NextRun, test: int, earlier: Sequence[int], alone: Record)
     too_short, long_enough, outcome = 0, len(earlier), None
     while long_enough - too_short > 1:
         middle = (too_short + long_enough) // 2
-        if same(again := run.rerunner.after(earlier[:middle], test), alone):
+        if same(again := run.rerunner.outcome_after(earlier[:middle], test), alone):
             too_short = middle
         else:
             long_enough, outcome = middle, again
     needed = list(earlier[:long_enough])
-    if long_enough > 1 and run.is_fine(run.rerunner.after(needed[-1:], test)):
+    if long_enough > 1 and run.is_fine(run.rerunner.outcome_after(needed[-1:], test)):
         return needed[-1:]
     return needed if run.is_fine(outcome) else None

@@ -22,7 +22,7 @@ def steady_tests(run: NextRun, tests: Sequence[int]) -> list[int]:
     with contextlib.suppress(OutOfTime):
         while going and (left := PASSES_TO_END - passes[going[0]]) > 0:
             began = time.monotonic()
-            found = run.rerunner.search(going * min(repeats, left))
+            found = run.rerunner.run_within_budget(going * min(repeats, left))
             wanted = passes[going[0]] + min(repeats, left)
             passes.update(test for test, record in found if record.outcome is Outcome.PASS)
             going = [test for test in going if passes[test] == wanted]
@@ -45,7 +45,7 @@ def can_share(run: NextRun, tests: Collection[int], simulations: int = _SIMULATI
 
 
 def _is_unchanged(run: NextRun, queue: list[int]) -> bool:
-    for test, record in run.rerunner.search(queue):
+    for test, record in run.rerunner.run_within_budget(queue):
         known = run.records[test]
         if not (same(record, known) or (run.expected(known) and run.expected(record) and run.is_fine(record))):
             return False

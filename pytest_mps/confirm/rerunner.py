@@ -71,7 +71,7 @@ class Rerunner:
                 return result.record
         return self.run([test]).get(test)
 
-    def search(self, tests: Sequence[int], until_crash: bool = False) -> list[tuple[int, Record]]:
+    def run_within_budget(self, tests: Sequence[int], until_crash: bool = False) -> list[tuple[int, Record]]:
         """Run tests at the cost of the budget. Raises OutOfTime if that is used up."""
         if self.seconds_left <= 0:
             raise OutOfTime
@@ -83,9 +83,9 @@ class Rerunner:
         self.seconds_left -= time.monotonic() - began
         return found
 
-    def after(self, earlier: Sequence[int], test: int) -> Record | None:
-        """Search for the outcome that `test` has after `earlier`."""
-        return dict(self.search([*earlier, test])).get(test)
+    def outcome_after(self, earlier: Sequence[int], test: int) -> Record | None:
+        """Return the outcome that `test` has after `earlier`, at the cost of the budget."""
+        return dict(self.run_within_budget([*earlier, test])).get(test)
 
 
 def is_crash(record: Record) -> bool:

@@ -93,7 +93,7 @@ class ConfirmationState:
         """Return whether each culprit ends alone as it did in company, or better."""
         run = self._run
         for test in sorted(culprits):
-            alone, before = run.rerunner.after([], test), run.records[test]
+            alone, before = run.rerunner.outcome_after([], test), run.records[test]
             # One that crashed in company may have a failure of its own.
             if (
                 alone is None
@@ -134,10 +134,16 @@ class ConfirmationState:
             start = together[: together.index(in_doubt[-1]) + 1]
             # After a crash, the culprits' process is gone.
             with_them = {
-                t: record for t, record in run.rerunner.search(start, until_crash=True) if not is_crash(record)
+                t: record
+                for t, record in run.rerunner.run_within_budget(start, until_crash=True)
+                if not is_crash(record)
             }
             changed = [test for test in in_doubt if test in with_them and not same(with_them[test], run.records[test])]
-            without = dict(run.rerunner.search([test for test in start if test not in culprits])) if changed else {}
+            without = (
+                dict(run.rerunner.run_within_budget([test for test in start if test not in culprits]))
+                if changed
+                else {}
+            )
             if any(not (run.is_fine(without.get(t)) or same(without.get(t), with_them[t])) for t in changed):
                 return True
         crashing = (test for test in run.apart - culprits if is_crash(run.records[test]))
@@ -164,7 +170,7 @@ class ConfirmationState:
         """Run tests in one process. One that crashes hides the later ones, so it is left out of the next try."""
         found: dict[int, Record] = {}
         for _ in range(_TRIES_IN_COMPANY):
-            found |= self._run.rerunner.search(tests, until_crash=True)
+            found |= self._run.rerunner.run_within_budget(tests, until_crash=True)
             if not (crashed := {test for test in tests if test in found and is_crash(found[test])}):
                 break
             tests = [test for test in tests if test not in crashed]
@@ -176,7 +182,7 @@ class ConfirmationState:
         earlier = [other for other in shared if run.position[other] < run.position[test]]
         if culprits.isdisjoint(earlier):
             return True
-        again = run.rerunner.after([other for other in earlier if other not in culprits], test)
+        again = run.rerunner.outcome_after([other for other in earlier if other not in culprits], test)
         return same(again, run.records[test]) or run.is_fine(again)
 
     def vanished(self) -> list[int]:

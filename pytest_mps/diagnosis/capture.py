@@ -16,7 +16,7 @@ import torch
 from pytest_mps.compat.torch import current_autograd_node, dispatch_dump, is_zero_tensor, schema_of, storage_address
 from pytest_mps.diagnosis.calls import Argument, OperatorCall
 from pytest_mps.findings.project import Project, is_runner
-from pytest_mps.model.sites import DEPENDENCY
+from pytest_mps.model.finding import DEPENDENCY
 
 _LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _PROJECT = Project(Path.cwd())

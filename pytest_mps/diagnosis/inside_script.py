@@ -2,9 +2,7 @@
 
 import atexit
 import contextlib
-import linecache
 import os
-import re
 import sys
 import traceback
 from pathlib import Path
@@ -17,13 +15,16 @@ from pytest_mps.diagnosis.fallbacks import FallbackListener
 from pytest_mps.diagnosis.tracing import start_tracer
 from pytest_mps.emulation import loader
 from pytest_mps.findings.project import Project
-from pytest_mps.model.sites import LIBRARY, TEST
+from pytest_mps.findings.values import mentions_mps
+from pytest_mps.model.device_names import names_accelerator
+from pytest_mps.model.finding import LIBRARY, TEST
 from pytest_mps.protocol.journal import Journal
 from pytest_mps.protocol.run_dir import RunDir
 from pytest_mps.system.torch_import import once_torch_is_loaded
 
 SCRIPT = "script"
-_CHOOSES_DEVICE = re.compile(r"\bmps\b|\baccelerator\b")
+# The error that has ended the script.
+_uncaught: list[BaseException] = []
 
 
 class Script(NamedTuple):
@@ -58,6 +59,7 @@ def main(folder: str) -> None:
     try:
         _run_module(script.name) if script.is_module else _run_file(script.name)
     except Exception as error:
+        _uncaught.append(error)
         if os.getpid() == pid:
             in_backward = "/torch/autograd/" in traceback.extract_tb(error.__traceback__)[-1].filename
             _note(run_dir.folder, fault=f"{type(error).__name__}: {error}", in_backward=in_backward)
@@ -92,12 +94,18 @@ def _start_audit(folder: Path, script: Script) -> None:
 
     # A package that is run with -m may import torch before its __main__ starts.
     path = vars(sys.modules["__main__"]).get("__file__") or ("" if script.is_module else script.name)
-    chooses = not path or _CHOOSES_DEVICE.search(" ".join([*linecache.getlines(path), *script.args]))
     project = Project(Path.cwd())
+    source, given = project.source(path), (word for argument in script.args for word in argument.split("="))
+    chooses = not source or mentions_mps(source.tree, source.scope) or any(map(names_accelerator, given))
     project[path] = LIBRARY if chooses else TEST
-    auditor = Auditor(project, lambda site: _note(folder, sites=[site]), is_script=True)
-    auditor.start_test(path, placing=not chooses, on_mps=bool(chooses))
-    atexit.register(lambda: _note(folder, on_device=True) if auditor.reached else None)
+    auditor = Auditor(project, lambda finding, functions: _note(folder, sites=[finding]), is_script=True)
+    auditor.start_test(path, placing=not chooses, on_mps=chooses)
+
+    def finish() -> None:
+        auditor.collector.repair_uncaught(_uncaught)
+        _note(folder, on_device=auditor.reached)
+
+    atexit.register(finish)
 
 
 def _start_comparing(folder: Path) -> None:

@@ -13,7 +13,7 @@ from pytest_mps.devices.variables import fallback_in_effect
 from pytest_mps.diagnosis.fallbacks import FallbackListener
 from pytest_mps.diagnosis.tracing import start_tracer
 from pytest_mps.findings.project import Project
-from pytest_mps.model.sites import Site
+from pytest_mps.model.finding import Finding
 from pytest_mps.protocol.events import SavedDivergence
 from pytest_mps.protocol.launch import read_worker_input
 from pytest_mps.session.context import Context
@@ -24,7 +24,7 @@ __tracebackhide__ = True
 _Reporting = Generator[None, pytest.TestReport, pytest.TestReport]
 
 
-def pytest_mps_before_tests(context: Context) -> None:
+def pytest_mps_before_loop(context: Context) -> None:
     config, settings, rerun = context.config, context.settings, context.link.launch.rerun
     if fallback_in_effect() == "on" and not settings.audit:
         config.pluginmanager.register(
@@ -49,7 +49,7 @@ class FallbackAudit:
 
     def __init__(self, selection: Selection, project: Project, forbidden: bool) -> None:
         self._project = project
-        self._sites: dict[Site, None] = {}
+        self._sites: dict[Finding, None] = {}
         self._listening = False
         self._selection = selection
         self._forbidden = forbidden

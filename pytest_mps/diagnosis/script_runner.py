@@ -13,7 +13,7 @@ from pytest_mps.diagnosis.fallbacks import FallbackListener
 from pytest_mps.diagnosis.inside_script import Script
 from pytest_mps.diagnosis.reproducers import Reproducers
 from pytest_mps.model.crash import Crash
-from pytest_mps.model.sites import Site
+from pytest_mps.model.finding import Finding
 from pytest_mps.process.children import Process, python_command
 from pytest_mps.process.signals import Signals
 from pytest_mps.process.supervisor import Supervisor
@@ -40,7 +40,7 @@ class ScriptResult:
     uses_torch: bool = False
     fallbacks: list[str] = field(default_factory=list)
     # What an audit found, and whether anything was computed on the device.
-    sites: list[Site] = field(default_factory=list)
+    sites: list[Finding] = field(default_factory=list)
     on_device: bool = False
     # What comparing found: the operators that it passed over, and the first that diverged.
     uncompared: list[str] = field(default_factory=list)

@@ -24,7 +24,7 @@ class SkipGaps:
     def __init__(self) -> None:
         self._met = ""
 
-    def pytest_mps_unchecked(self, error: BaseException) -> str | None:
+    def pytest_mps_import_skip_reason(self, error: BaseException) -> str | None:
         return gaps.gap_behind(error) or None
 
     @pytest.hookimpl(tryfirst=True)

@@ -22,7 +22,7 @@ NO_KERNEL = (
 _BUILT_PER_PLATFORM = ("torchvision", "torchaudio")
 
 # The exception's name and its text, for the shim to throw; or nothing, if the call may go on.
-Refusal = list[str]
+Answer = list[str]
 
 
 class Rules:
@@ -33,7 +33,7 @@ class Rules:
         # Real torch reads the variable once, as it loads.
         self._falls_back = fallback_in_effect() == "on"
 
-    def no_kernel(self, operator: str, details: list[Any]) -> Refusal:
+    def no_kernel(self, operator: str, details: list[Any]) -> Answer:
         namespace, _, name = operator.partition("::")
         if namespace in _BUILT_PER_PLATFORM or (namespace == "aten" and name in self._table.dense):
             return _gap(f"the MPS kernel of {operator}")
@@ -47,20 +47,20 @@ class Rules:
             return []
         return ["NotImplementedError", NO_KERNEL.format(operator)]
 
-    def double_result(self, operator: str, details: list[Any]) -> Refusal:
+    def double_result(self, operator: str, details: list[Any]) -> Answer:
         return ["TypeError", NO_FLOAT64]
 
-    def exotic_result(self, operator: str, details: list[Any]) -> Refusal:
+    def exotic_result(self, operator: str, details: list[Any]) -> Answer:
         return _gap("sparse, nested or quantized tensors")
 
-    def wrong_generator(self, operator: str, details: list[Any]) -> Refusal:
+    def wrong_generator(self, operator: str, details: list[Any]) -> Answer:
         return ["RuntimeError", "Expected a 'mps' device type for generator but found 'cpu'"]
 
-    def new_thread(self, operator: str, details: list[Any]) -> Refusal:
+    def new_thread(self, operator: str, details: list[Any]) -> Answer:
         """Hear that an operator runs in another thread than the last. Only an audit is asked this."""
         return []
 
-    def limit(self, operator: str, details: list[Any]) -> Refusal:
+    def limit(self, operator: str, details: list[Any]) -> Answer:
         """Check a call against the limits. The details are the triggers that it has met, then its arguments."""
         met, *values = details
         arguments = arguments_of(operator, values)
@@ -79,7 +79,7 @@ def arguments_of(operator: str, values: list[Any]) -> Arguments:
     return arguments
 
 
-def _gap(what: str) -> Refusal:
+def _gap(what: str) -> Answer:
     return ["RuntimeError", gaps.meet(what)]
 
 

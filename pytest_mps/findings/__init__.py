@@ -1,1 +1,1 @@
-"""Finding the line of the user's own code behind a failure. Nothing here imports pytest or torch."""
+"""Reading a project's source: whose code a file is, what its names stand for, and which findings are accepted."""

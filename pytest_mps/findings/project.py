@@ -9,9 +9,12 @@ import traceback
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
+from pytest_mps.findings.scopes import MODULE
+from pytest_mps.findings.source import UNREADABLE, Source
+from pytest_mps.model.finding import DEPENDENCY, LIBRARY, TEST, Finding, Related, Span
 from pytest_mps.model.paths import shown_path
-from pytest_mps.model.sites import DEPENDENCY, LIBRARY, TEST, Site
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 # They act for whoever has called them.
@@ -20,7 +23,6 @@ _RUNNER = re.compile(
     r"^<(frozen |string>)|/runpy\.py$|/(_pytest|pluggy|pytest_mps|xdist|execnet|importlib)/|/pytest(/__main__\.py)?$"
 )
 _TEST_FOLDERS = frozenset(("test", "tests", "testing"))
-_IGNORE = re.compile(r"#\s*mps:\s*ignore\s*$", re.IGNORECASE)
 _CRASH_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
 _SOURCE_CHARS = 200
 
@@ -35,6 +37,7 @@ class Project(dict[str, str]):
 
     def __init__(self, root: Path, test_patterns: Sequence[str] = ()) -> None:
         self._root = str(root)
+        self._sources: dict[str, Source | None] = {}
         # A suite that collects every file relies on `testpaths`, and its files are marked as they are collected.
         self._test_patterns = (*(pattern for pattern in test_patterns if pattern not in ("*", "*.py")), "conftest.py")
 
@@ -76,24 +79,44 @@ class Project(dict[str, str]):
             return self._source_of(installed[1]) or installed[1]
         return shown_path(filename, self._root)
 
-    def site(self, filename: str, line: int, kind: str = "", op: str = "", note: str = "") -> Site:
-        source = linecache.getline(filename, line).strip()
-        ignored = _IGNORE.search(source) is not None
-        return Site(self.shown(filename), line, self[filename], source[:_SOURCE_CHARS], kind, op, note, ignored)
+    def source(self, filename: str) -> Source | None:
+        """Return a file, parsed. None if it cannot be read."""
+        if filename not in self._sources:
+            try:
+                self._sources[filename] = Source(Path(filename).read_bytes())
+            except (OSError, *UNREADABLE):
+                self._sources[filename] = None
+        return self._sources[filename]
 
-    def innermost(self, lines: Iterable[tuple[str, int]]) -> Site | None:
+    def site(self, filename: str, line: int, kind: str = "", op: str = "") -> Finding:
+        """Return a bare finding for a line, without parsing its file."""
+        text = linecache.getline(filename, line).strip()[:_SOURCE_CHARS]
+        return Finding(self.shown(filename), line, self[filename], text, kind, op)
+
+    def finding(self, filename: str, span: Span, kind: str, **details: Any) -> Finding:
+        """Return a finding with its function, and whether it is ignored."""
+        found = self.site(filename, span.line, kind)._replace(**span._asdict(), **details)
+        if (source := self.source(filename)) is None:
+            return found._replace(function=MODULE)
+        function, ignored = source.scope_at(span.line).name, source.is_ignored(span.line, kind)
+        return found._replace(source=source.text_of(span.line), function=function, ignored=ignored or found.ignored)
+
+    def related(self, filename: str, line: int, what: str) -> Related:
+        return Related(self.shown(filename), line, what, self.site(filename, line).source)
+
+    def innermost(self, lines: Iterable[tuple[str, int]]) -> Finding | None:
         """Return the project's own first line in a stack that is given from the inside out."""
         own = (pair for pair in lines if self.is_own(pair[0]) and not pair[0].startswith("<"))
         return next((self.site(filename, line or 0) for filename, line in own), None)
 
-    def site_of_error(self, error: BaseException) -> Site | None:
+    def site_of_error(self, error: BaseException) -> Finding | None:
         frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         return self.innermost(reversed(frames))
 
-    def site_of_crash(self, frames: Iterable[str]) -> Site | None:
+    def site_of_crash(self, frames: Iterable[str]) -> Finding | None:
         return self.innermost((match[1], int(match[2])) for match in map(_CRASH_FRAME.match, frames) if match)
 
-    def site_of_caller(self) -> Site | None:
+    def site_of_caller(self) -> Finding | None:
         return self.innermost((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
 
 

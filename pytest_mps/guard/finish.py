@@ -10,7 +10,7 @@ import pytest
 
 from pytest_mps.guard import green
 from pytest_mps.guard.launcher import Launcher
-from pytest_mps.guard.ledger import JournalLedger
+from pytest_mps.guard.ledger import JournalLedger, Ledger
 from pytest_mps.guard.restart import INTERRUPTED
 from pytest_mps.guard.result_file import ResultFile
 from pytest_mps.model.errors import InputError
@@ -130,7 +130,7 @@ class Finisher:
                 from pytest_mps.report import junit
 
                 junit.add_errors(Path(run_started.junit), unreported, is_of_this_run=has_junit)
-            _write_reports(run_started, self._records(), faults, finished)
+            _write_reports(run_started, self.ledger, faults, finished)
         except InputError as error:
             return Stop(str(error))
         return None
@@ -212,18 +212,20 @@ def _diagnoses(records: list[Record]) -> Iterator[str]:
             yield from (f"  {line}" for line in record.diagnosis)
 
 
-def _write_reports(run_started: e.RunStarted, records: list[Record], faults: list[Fault], finished: bool) -> None:
+def _write_reports(run_started: e.RunStarted, ledger: Ledger, faults: list[Fault], finished: bool) -> None:
     if not (run_started.settings.report or publishing.step_summary_path()):
         return
     from pytest_mps.report.digest import Digest
+    from pytest_mps.report.ranking import Ranking
     from pytest_mps.report.results import current_commit
-    from pytest_mps.report.sites import SiteRanking
 
     warnings = [] if finished else ["the run did not finish"]
-    digest = Digest(SiteRanking(run_started.settings.audit), faults=faults, warnings=warnings)
+    digest = Digest(Ranking(run_started.settings.audit), faults=faults, warnings=warnings)
     digest.commits.update(filter(None, [current_commit(Path(run_started.rootdir))]))
-    for record in records:
-        digest.add(record)
+    for result in ledger.results:
+        digest.add(result.record)
+    if ledger.review:
+        digest.sites.apply(ledger.review)
     if run_started.settings.report:
         publishing.write_report(digest, run_started.settings.report)
     publishing.append_step_summary(digest)

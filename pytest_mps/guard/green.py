@@ -27,7 +27,7 @@ def is_green(ledger: Ledger, faults: list[Fault]) -> bool:
     if ledger.ended_on_request:
         # pytest.exit chooses the code for the failures that pytest has seen, but it would not have survived a crash.
         wrong_outcomes.discard(Outcome.FAIL)
-    return not wrong_outcomes
+    return not wrong_outcomes and not (ledger.review and ledger.review.fails)
 
 
 def exit_code(code: int, ledger: Ledger, faults: list[Fault]) -> int:

@@ -20,7 +20,7 @@ from pytest_mps.protocol.run_dir import INVOCATION, LAUNCH, RunDir
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.protocol.status import Stage
 
-_MOST_SPARES = 2
+_MOST_EXTRA_SPARES = 2
 
 
 class ProcessEnd(NamedTuple):
@@ -139,7 +139,7 @@ class Launcher:
 
     def warm(self) -> None:
         """Start spare processes, since more will be needed. Not under xdist, whose workers fill the cores already."""
-        wanted = 0 if self._server or self._relay else 1 + min(max((os.cpu_count() or 1) - 1, 1), _MOST_SPARES)
+        wanted = 0 if self._server or self._relay else 1 + min(max((os.cpu_count() or 1) - 1, 1), _MOST_EXTRA_SPARES)
         while len(self._spares) < wanted:
             self._spares.append(self._spawn())
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from pytest_mps.guard.launcher import ProcessEnd
 from pytest_mps.model.environment import Environment
+from pytest_mps.model.review import Review
 from pytest_mps.model.run_info import Fault
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.journal import Journal
@@ -27,6 +28,7 @@ class Ledger:
         self.environments: list[Environment] = []
         self.running: e.Running | None = None
         self.last_started = ""
+        self.review: Review | None = None
 
     def add(self, event: object) -> None:
         match event:
@@ -51,6 +53,8 @@ class Ledger:
             case e.EndedEarly():
                 self.ended_early = True
                 self.ended_on_request |= event.on_request
+            case Review():
+                self.review = event
             case e.Environments():
                 self.environments = self.environments or event.environments
 

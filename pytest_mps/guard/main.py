@@ -35,8 +35,8 @@ def guard_run(invocation: Invocation, settings: Settings, terminal: Any, at_end:
     with run_folder() as run_dir, signals.handled():
         finisher = Finisher(run_dir, invocation.folder, terminal)
         with contextlib.closing(Launcher(run_dir, invocation, settings, signals, None)) as launcher:
-            guard = Restarter(run_dir, finisher.ledger, launcher, signals, say=lambda line: print(line, flush=True))
-            code, stop = guard.run(finisher.follow)
+            restarter = Restarter(run_dir, finisher.ledger, launcher, signals, say=lambda line: print(line, flush=True))
+            code, stop = restarter.run(finisher.follow)
             code = _finished(finisher, code, stop, launcher, signals)
         at_end(run_dir.folder)
     return _ended_as_asked(signals, code)

@@ -28,7 +28,7 @@ class RunStopped(Exception):
 
 
 class Reruns:
-    """Reruns tests for confirmation and diagnosis. Each call costs one new process."""
+    """Reruns tests for confirmation and diagnosis. Each call costs one new process, or more if one fails to start."""
 
     def __init__(self, run_dir: RunDir, launcher: Launcher, signals: Signals, results: Sequence[e.Result]) -> None:
         self._run_dir = run_dir

@@ -50,6 +50,8 @@ class ResultFile:
         def write_end(writer: ResultWriter) -> None:
             for fault in faults:
                 writer.fault(*fault)
+            if self._ledger.review:
+                writer.review(self._ledger.review)
             writer.end(**about)
 
         self._write(write_end)

@@ -8,7 +8,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", "forked: the same as mps_isolate")
 
 
-def pytest_mps_before_tests(session: pytest.Session) -> None:
+def pytest_mps_before_loop(session: pytest.Session) -> None:
     if plugin := session.config.pluginmanager.get_plugin("pytest_forked"):
         session.config.pluginmanager.unregister(plugin)
 

@@ -14,7 +14,7 @@ def pytest_mps_option_overrides(is_rerun: bool) -> dict[str, object]:
     return {"update_snapshots": False} if is_rerun else {}
 
 
-def pytest_mps_before_tests(session: pytest.Session, context: Context) -> None:
+def pytest_mps_before_loop(session: pytest.Session, context: Context) -> None:
     if context.link.launch.number or any(isinstance(item, ImportItem) and item.unread for item in session.items):
         of_syrupy = _may_have_snapshots(session)
         _keep_unseen(session.config, of_syrupy)

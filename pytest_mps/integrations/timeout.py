@@ -9,7 +9,7 @@ from pytest_mps.session.context import Context
 from pytest_mps.session.runtest.time_limits import Limits
 
 
-def pytest_mps_before_tests(session: pytest.Session, context: Context) -> None:
+def pytest_mps_before_loop(session: pytest.Session, context: Context) -> None:
     if context.settings.isolate != "off":
         session.config.pluginmanager.register(_NoTimer())
 

@@ -17,7 +17,7 @@ def pytest_mps_mute_streams(patch: pytest.MonkeyPatch) -> None:
         patch.setattr(vscode, "send_execution_message", lambda *args: None)
 
 
-def pytest_mps_before_tests(context: "Context") -> None:
+def pytest_mps_before_loop(context: "Context") -> None:
     # A successor's plugin would start the stream anew, which empties it if it is a plain file.
     names = vars(sys.modules["vscode_pytest"]) if "vscode_pytest" in sys.modules else {}
     if context.link.launch.number and names.get("__writer", True) is None and names.get("TEST_RUN_PIPE"):

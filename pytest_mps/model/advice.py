@@ -17,11 +17,15 @@ _ALLOCATION = re.compile(
 
 def next_step(message: str) -> str:
     """Return the advice for an error message."""
+    return special_advice(message) or KINDS[classify(message).kind].next_step
+
+
+def special_advice(message: str) -> str:
+    """Return advice that fits a message better than that of its kind, if there is some."""
     kind, text = classify(message).kind, "\n".join(plain_lines(message))
     if kind == "out-of-memory" and _is_far_from_the_limit(text):
         return _NO_GPU
-    special = (advice for pattern, advice in KINDS[kind].special if re.search(pattern, text, re.I | re.MULTILINE))
-    return next(special, KINDS[kind].next_step)
+    return next((advice for pattern, advice in KINDS[kind].special if re.search(pattern, text, re.I | re.M)), "")
 
 
 def _is_far_from_the_limit(text: str) -> bool:

@@ -15,15 +15,32 @@ class Kind(NamedTuple):
     may_break_device: bool = False
 
 
+FLOAT64_FIX = 'Lower the precision on MPS only: dtype = torch.float32 if x.device.type == "mps" else torch.float64'
+# What torch raises when code asks for CUDA and there is none.
+NO_CUDA = (
+    r"not (?:compiled|linked) with (?:support for )?CUDA|No CUDA GPUs are available|Found no NVIDIA driver"
+    r"|CUDA is not available|torch\.cuda\.\w+Tensor not available|torch\._C' has no attribute '_cuda_"
+    r"|must be a CUDA tensor|Expected a cuda device|with arguments from the 'CUDA' backend|without ATen_cuda"
+    r"|instantiate dummy base class|torch\.cuda\.\w+ requires CUDA|Cannot get CUDA generator|NVTX functions not"
+)
+# Packages that have no build for a Mac, by the names that are imported.
+CUDA_PACKAGES = (
+    *("apex", "causal_conv1d", "cudf", "cugraph", "cuml", "cupy", "flash_attn", "flash_attn_interface", "flashinfer"),
+    *("mamba_ssm", "nvdiffrast", "pycuda", "sageattention", "tensorrt", "tinycudann", "transformer_engine", "triton"),
+    "xformers",
+)
 _WRONG_DEVICE = (
     (
         r"deserialize object on (?:a )?(?:CUDA|MPS) device",
         "The file was saved from another device. Pass map_location to torch.load.",
     ),
     (
-        r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|CUDA is not available"
-        r"|torch\.cuda\.\w+Tensor not available|torch\._C' has no attribute '_cuda_|must be a CUDA tensor",
+        NO_CUDA,
         "The code asks for CUDA, which a Mac lacks. Take the device from the caller, or from an input tensor.",
+    ),
+    (
+        rf"No module named '(?:{'|'.join(CUDA_PACKAGES)})[.']",
+        "The package needs CUDA, which a Mac lacks. Import it in a try block, and fall back to torch's operators.",
     ),
     (
         r"^(?=.*(?:device\(type='mps', index=0\)|'mps:0'))(?=.*(?:device\(type='mps'\)|(?<!type=)'mps')).*[=!]=",
@@ -56,12 +73,12 @@ KINDS = {
     "missing-op": Kind(
         "MPS has no kernel for it. Try a newer torch or PYTORCH_ENABLE_MPS_FALLBACK=1, and ask for the operator at "
         "https://github.com/pytorch/pytorch/issues/141287.",
-        "MPS has no kernel for it. Do this step on the CPU, or set PYTORCH_ENABLE_MPS_FALLBACK=1.",
+        "MPS has no kernel for it. Do this step on the CPU and move the result back: f(x.cpu()).to(x.device)",
     ),
     "cpu-fallback": Kind("It ran on the CPU, which is right but slow. Try a newer torch, or avoid the operator."),
     "unsupported-dtype": Kind(
         "MPS lacks this dtype here. Use float32, or skip the dtype on MPS.",
-        "Use a dtype that MPS has, such as float32, or do this step on the CPU.",
+        "Use a dtype that MPS has, such as float32, or do this step on the CPU: f(x.cpu()).to(x)",
         (_AUTOCAST, *_OTHER_DTYPES),
     ),
     "unsupported-argument": Kind(
@@ -84,5 +101,20 @@ KINDS = {
     "framework-error": Kind(
         "The error is TensorFlow's or JAX's. Match the Metal plugin's version to the framework's, or run on the CPU."
     ),
+    "hard-coded-cuda": Kind(
+        "A Mac has no CUDA. Take the device from an input or from the caller: y.to(x.device) in place of y.cuda()."
+    ),
+    "device-picker": Kind(
+        "It never picks MPS, so a Mac computes on the CPU or mixes devices. Follow an input with x.device, or write: "
+        'torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")'
+    ),
+    "cuda-autocast": Kind(
+        "CUDA's autocast has no effect on MPS. Name the tensor's device: torch.autocast(x.device.type, ...)"
+    ),
+    "cuda-package": Kind("The package needs CUDA. Import it in a try block, and fall back to torch's own operators."),
+    "load-location": Kind('A file that was saved from CUDA does not load on a Mac. Pass map_location="cpu".'),
+    "device-error": Kind("The library raises this only on the device. Make it accept a device such as mps:0."),
+    "unused-ignore": Kind("Remove the comment, or correct the rule that it names."),
+    "unreadable": Kind("Nothing in this file was checked. Fix it, or use a Python that can read it."),
     "other": Kind("No known MPS cause. See whether it also happens on the CPU.", "", (*_WRONG_DEVICE, _AUTOCAST)),
 }

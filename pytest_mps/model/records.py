@@ -7,8 +7,8 @@ from pytest_mps.model.causes import classify
 from pytest_mps.model.confirmation import Confirmation
 from pytest_mps.model.crash import Crash
 from pytest_mps.model.environment import Environment
+from pytest_mps.model.finding import Finding
 from pytest_mps.model.outcomes import Outcome, Phase
-from pytest_mps.model.sites import Site
 
 _OUTCOME = re.compile(r"pass|crash|timeout|skip|fail(:\w+)?")
 
@@ -38,9 +38,9 @@ class Record(NamedTuple):
     # Operators that --mps-compare had nothing to compare with.
     uncompared: tuple[str, ...] = ()
     # The innermost line of the project's own code at a failure or crash, or else the first of `sites`.
-    site: Site | None = None
+    site: Finding | None = None
     # The lines that fell back, or that an audit found.
-    sites: tuple[Site, ...] = ()
+    sites: tuple[Finding, ...] = ()
     # In an audit, the library computed on the device.
     on_device: bool = False
     # What the test needed and the emulation lacks.
@@ -91,7 +91,7 @@ class Record(NamedTuple):
         ended = self._replace(outcome=crash.outcome, phase=phase, signal=crash.signal, ending=crash.ending)
         return ended._replace(stack=crash.frames).with_message("\n".join(crash.native))
 
-    def at(self, site: Site | None) -> "Record":
+    def at(self, site: Finding | None) -> "Record":
         """Return the record of a failure or crash with its site, which gets the record's kind."""
         kind = self.outcome if self.kind == "other" and self.ending else self.kind
         return self._replace(site=site._replace(kind=str(kind), op=self.op)) if site else self
@@ -130,8 +130,8 @@ class Record(NamedTuple):
         }
         values["confirmation"] = Confirmation(*(values.pop(key, _DEFAULTS[key]) for key in _CONFIRMATION_KEYS))
         values["environment"] = Environment(**data["environment"])
-        values["site"] = Site.from_json(values["site"]) if "site" in values else None
-        values["sites"] = tuple(map(Site.from_json, values.get("sites", ())))
+        values["site"] = Finding.from_json(values["site"]) if "site" in values else None
+        values["sites"] = tuple(map(Finding.from_json, values.get("sites", ())))
         for name, words in (("outcome", Outcome), ("phase", Phase)):
             if isinstance(values.get(name), str):
                 values[name] = words(values[name])

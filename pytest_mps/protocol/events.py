@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from pytest_mps.model.crash import Crash
 from pytest_mps.model.device_names import Device
 from pytest_mps.model.environment import Environment
+from pytest_mps.model.finding import Finding
 from pytest_mps.model.plaintext import without_colour
 from pytest_mps.model.probe import ProbeResult
 from pytest_mps.model.records import Record
 from pytest_mps.model.run_info import Fault, RunInfo
-from pytest_mps.model.sites import Site
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.protocol.status import Stage
 from pytest_mps.protocol.test_key import TestKey
@@ -67,7 +67,7 @@ class Error(NamedTuple):
     message: str
     # It came from the teardown of a session-, module- or class-scoped fixture, so it is not this test's.
     of_scoped_fixture: bool = False
-    site: Site | None = None
+    site: Finding | None = None
 
 
 class SavedDivergence(NamedTuple):
@@ -119,7 +119,7 @@ class ReportData(NamedTuple):
     # What the test needed and the emulation lacks.
     unchecked: str = ""
     # The lines that fell back, or that an audit found, and whether the library computed on the device.
-    sites: tuple[Site, ...] = ()
+    sites: tuple[Finding, ...] = ()
     on_device: bool = False
 
 

@@ -23,6 +23,7 @@ class Settings:
     fallback: str
     emulate: bool
     audit: bool
+    for_cuda: bool
     isolate: str
     # What turned isolation off, if the user did not.
     off_because: str
@@ -40,7 +41,9 @@ class Settings:
     run_known: bool
     # pytest's --runxfail, under which entries excuse nothing.
     runxfail: bool
+    # Of the manifest; and in an audit, of the baseline.
     update: bool
+    update_baseline: bool
     confirm: bool
     keep_envs: bool
     results: Path | None

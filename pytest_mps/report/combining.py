@@ -7,9 +7,10 @@ from pytest_mps.manifest.update import Run
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.records import Record
+from pytest_mps.model.review import combined
 from pytest_mps.report.digest import Digest
+from pytest_mps.report.ranking import Ranking
 from pytest_mps.report.results import Results
-from pytest_mps.report.sites import SiteRanking
 
 
 def require_one_commit(results: Sequence[Results]) -> None:
@@ -56,7 +57,7 @@ def runs_of(results: Sequence[Results]) -> list[Run]:
 
 
 def digest_of(results: Sequence[Results]) -> Digest:
-    digest = Digest(SiteRanking(audit=any(result.audit for result in results)))
+    digest = Digest(Ranking(audit=any(result.audit for result in results)))
     seen = set()
     for result in sorted(results, key=lambda result: result.name):
         digest.commits.update(filter(None, [result.commit]))
@@ -66,5 +67,7 @@ def digest_of(results: Sequence[Results]) -> Digest:
             if (record.environment, record.nodeid, record.observed) not in seen:
                 seen.add((record.environment, record.nodeid, record.observed))
                 digest.add(record)
+    if reviews := [result.review for result in results if result.review]:
+        digest.sites.apply(combined(reviews))
     digest.warnings += missing_shards(results)
     return digest

@@ -12,7 +12,7 @@ from pytest_mps.model.environment import Environment
 from pytest_mps.model.kinds import KINDS
 from pytest_mps.model.records import Record
 from pytest_mps.model.run_info import Fault
-from pytest_mps.report.sites import SiteRanking
+from pytest_mps.report.ranking import Ranking
 
 TOTALS = ("pass", "fail", "crash", "timeout", "skip")
 
@@ -32,7 +32,7 @@ class Group(NamedTuple):
     @property
     def next_step(self) -> str:
         if self.title == self.records[0].unchecked:
-            return "The emulation lacks this, so only a Mac can check these tests."
+            return "These tests show nothing about a Mac."
         first = self.records[0]
         advice = {next_step(message) for message in {record.message for record in self.records}}
         if len(advice) == 1 and classify(first.message).kind == first.kind and first.signal != "SIGKILL":
@@ -44,7 +44,7 @@ class Group(NamedTuple):
 class Digest:
     """The totals, sites and notable tests of one or more runs."""
 
-    sites: SiteRanking = field(default_factory=SiteRanking)
+    sites: Ranking = field(default_factory=Ranking)
     totals: dict[Environment, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     # Every record but the plain passes and skips, which are only counted.
     records: list[Record] = field(default_factory=list)
@@ -58,6 +58,8 @@ class Digest:
 
     @property
     def title(self) -> str:
+        if self.sites.review and not self.totals:
+            return "MPS lint"
         return ("MPS audit" if self.sites.audit else "MPS test report") + (" (emulated)" if self.emulated else "")
 
     @property

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from pytest_mps.model.plaintext import printable
 from pytest_mps.model.records import Record
+from pytest_mps.model.review import by_status
 from pytest_mps.report.digest import TOTALS, Digest
 from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_happened
 
@@ -62,7 +63,13 @@ def _template() -> jinja2.Template:
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
     environment.filters.update(thousands="{:,}".format, percent_of=lambda part, whole: f"{100 * part / whole:.1f}")
-    constants = {"EMULATED": EMULATED, "OPEN_SITES": _OPEN_SITES, "TOTALS": TOTALS, "count": count}
+    constants = {
+        "EMULATED": EMULATED,
+        "OPEN_SITES": _OPEN_SITES,
+        "TOTALS": TOTALS,
+        "count": count,
+        "by_status": by_status,
+    }
     return environment.from_string(_read("page.html"), constants)
 
 

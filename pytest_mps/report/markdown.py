@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
+from pytest_mps.model.review import by_status
 from pytest_mps.report.digest import TOTALS, Digest, Group
 from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_happened
 
@@ -48,6 +49,7 @@ class _Page:
         yield from self._faults()
         yield from self._totals()
         yield from self._sites()
+        yield from self._review()
         if not digest.sites.audit:
             yield from self._changes()
         yield from self._groups("Crashes and timeouts by cause", digest.crashes())
@@ -63,6 +65,8 @@ class _Page:
             yield from ("", "Lists were shortened to fit GitHub's size limit. The HTML report has everything.")
 
     def _totals(self) -> Iterator[str]:
+        if not self._digest.totals and self._digest.sites.review:
+            return
         yield from ("", f"| Environment | {' | '.join(TOTALS)} |", "|---|" + "---:|" * len(TOTALS))
         environments = self._digest.environments()
         for environment, totals in environments[: self._rows]:
@@ -78,6 +82,19 @@ class _Page:
                 for ranked in sites
             ]
             yield from ("", f"## {heading} ({len(sites):,})", "", *self._list(rows))
+
+    def _review(self) -> Iterator[str]:
+        if (review := self._digest.sites.review) is None:
+            return
+        if review.fixed:
+            yield from ("", f"## Fixed ({len(review.fixed):,})", "", *self._list(list(map(code, review.fixed))))
+        if review.support:
+            yield from ("", "## What works on a Mac", "", self._digest.sites.support_totals(), "")
+            yield from ("| Function or class | File | On a Mac | Why |", "|---|---|---|---|")
+            for row in by_status(review.support)[: self._rows]:
+                cells = (code(row.name), code(row.path), row.status, row.why and code(row.why))
+                yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+            yield from self._left_out(len(review.support), "functions and classes")
 
     def _changes(self) -> Iterator[str]:
         yield from ("", "## What changed")

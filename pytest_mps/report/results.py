@@ -13,6 +13,7 @@ from pytest_mps.manifest.syntax import parse_environment
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.records import Record
+from pytest_mps.model.review import Review
 from pytest_mps.model.run_info import MAX_SHARDS, Fault
 from pytest_mps.model.version import __version__
 from pytest_mps.system import files
@@ -52,6 +53,9 @@ class ResultWriter:
     def fault(self, nodeid: str, outcome: str, message: str) -> None:
         self._write("fault", {"nodeid": nodeid, "outcome": outcome, "message": message})
 
+    def review(self, review: Review) -> None:
+        self._write("review", review.to_json())
+
     def end(self, **about: Any) -> None:
         self._write("end", about)
         self.close()
@@ -90,6 +94,7 @@ class Results:
     dealing: str = ""
     exact: bool = False
     audit: bool = False
+    review: Review | None = None
 
     @property
     def name(self) -> str:
@@ -149,6 +154,8 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
         results.records.append(Record.from_json({**data, "environment": own.as_dict()}).checked())
     elif kind == "fault":
         results.faults.append(Fault(str(data["nodeid"]), str(data["outcome"]), str(data["message"])))
+    elif kind == "review":
+        results.review = Review.from_json(data)
     elif kind == "end":
         results.finished, results.whole = bool(data.get("finished", True)), bool(data.get("whole"))
         results.dealing = str(data.get("dealing", ""))

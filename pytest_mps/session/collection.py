@@ -11,8 +11,8 @@ from pytest_mps.config.selection import device_taken_key, selection_of
 from pytest_mps.manifest.entries import IMPORT
 from pytest_mps.manifest.matching import Expectation, file_id
 from pytest_mps.model.crash import Crash
+from pytest_mps.model.finding import TEST
 from pytest_mps.model.run_info import Fault, Scope
-from pytest_mps.model.sites import TEST
 from pytest_mps.session.context import Context
 from pytest_mps.session.resume.state import RunState
 from pytest_mps.session.runtest.report_data import project_of
@@ -126,7 +126,7 @@ class ImportStandIns:
         entry = self._expected(f"{file}::{IMPORT}").entry
         if file in self._listed or (entry is not None and entry.allows(f"fail:{type(error).__name__}")):
             return True
-        if self._context.config.hook.pytest_mps_unchecked(error=error):
+        if self._context.config.hook.pytest_mps_import_skip_reason(error=error):
             return True
         return self._context.settings.confirm and not isinstance(error, ImportError | SyntaxError)
 

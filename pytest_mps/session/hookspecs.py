@@ -2,10 +2,12 @@
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import pytest
 
+from pytest_mps.model.review import Review
 from pytest_mps.model.run_info import RunInfo
 from pytest_mps.protocol.events import Result
 from pytest_mps.session.context import Context
@@ -16,7 +18,8 @@ from pytest_mps.session.runtest.time_limits import Limits
 def pytest_mps_option_overrides(is_rerun: bool) -> Mapping[str, object]:
     """Return values for `config.option` in a process after the first, so that it spoils no earlier output.
 
-    A rerun comes after pytest's reports are written, and must write none.
+    The keys are argparse's `dest` names, and those that no plugin has defined are passed over. A rerun comes after
+    pytest's reports are written, and must write none.
     """
 
 
@@ -30,11 +33,11 @@ def pytest_mps_make_loop(context: Context, state: RunState) -> object:
 
 
 @pytest.hookspec(firstresult=True)
-def pytest_mps_unchecked(error: BaseException) -> str | None:
+def pytest_mps_import_skip_reason(error: BaseException) -> str | None:
     """Return what this machine lacks, if that is why a file's import raised `error`. The file then skips."""
 
 
-def pytest_mps_before_tests(session: pytest.Session, context: Context, state: RunState) -> None:
+def pytest_mps_before_loop(session: pytest.Session, context: Context, state: RunState) -> None:
     """Prepare a process that has collected, and is about to run tests. Plugins registered now come before conftests."""
 
 
@@ -57,11 +60,11 @@ def pytest_mps_time_limits(item: pytest.Item, context: Context) -> Limits | None
     """Return the test's time limits, in place of `--mps-timeout`."""
 
 
-def pytest_mps_before_test() -> None:
+def pytest_mps_test_is_next() -> None:
     """Act as a test's turn comes, before it is decided whether it still has to run."""
 
 
-def pytest_mps_before_running() -> None:
+def pytest_mps_test_will_run() -> None:
     """Act before a test runs in its place."""
 
 
@@ -87,3 +90,13 @@ def pytest_mps_mute_streams(config: pytest.Config, patch: pytest.MonkeyPatch, fi
 @pytest.hookspec(firstresult=True)
 def pytest_mps_run_info() -> RunInfo:
     """Return what the test loop has learned besides the outcomes of tests."""
+
+
+@pytest.hookspec(firstresult=True)
+def pytest_mps_review(whole: bool, update: bool) -> Review | None:
+    """Return the conclusions of an audit, once its tests have run. `whole` says that they were all of the suite's."""
+
+
+@pytest.hookspec(firstresult=True)
+def pytest_mps_advice_for_tests_without_device(files: Iterable[Path]) -> str | None:
+    """Return what to do, if none of the tests in these files takes the run's device and there is better advice."""

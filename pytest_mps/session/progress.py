@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,7 @@ from pytest_mps.session.guard_link import GuardLink
 from pytest_mps.session.runtest.report_data import project_of
 from pytest_mps.session.runtest.time_limits import Limits
 from pytest_mps.system.posix import real_os
+from pytest_mps.system.torch_import import around_torch_import
 
 
 class LoadingProgress:
@@ -88,6 +89,7 @@ class RunningProgress:
         self._config = config
         self._run_dir, self._status = link.run_dir, link.status
         self._settings = settings
+        self._pid = link.pid
         self._limits = Limits(settings.test_timeout)
         self._tearing_down: object = None
         self._item: pytest.Item | None = None
@@ -98,6 +100,21 @@ class RunningProgress:
         self.last_fixture = ""
         if link.guarded:
             on_captured_log(config, self._keep_log)
+            if "torch" not in sys.modules:
+                around_torch_import(self._importing_torch)
+
+    @contextlib.contextmanager
+    def _importing_torch(self) -> Iterator[None]:
+        """Give torch's import a limit of its own. Whichever test came first would pay for it, and be listed."""
+        if real_os.getpid() != self._pid:  # A process that a test has forked shares the status.
+            yield
+            return
+        before = self._status.read()
+        self._status.enter(before.stage, before.seconds and self._settings.import_timeout, before.name)
+        try:
+            yield
+        finally:
+            self._status.enter(before.stage, before.seconds, before.name)
 
     def _keep_log(self, text: str) -> None:
         self._log_is_empty = False

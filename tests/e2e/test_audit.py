@@ -40,7 +40,7 @@ def test_exactly_the_marked_lines_are_found(audited, mode):
     assert not sites_in(result, "test")
     assert result.code == 1
     assert "Lines in dependencies (1):\n  dependency.py:" in result.out
-    assert "Not checked by emulation:\n  1 test for want of sparse" in result.out
+    assert "Not checked by emulation:\n  1 test needed sparse" in result.out
     assert not result.records["test_without_the_library"].get("on_device")
     on_device = sum(record.get("on_device", False) for record in result.records.values())
     assert f"on the device in {on_device} of {len(result.records)} tests" in result.out

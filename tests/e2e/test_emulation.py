@@ -155,7 +155,7 @@ def test_what_cannot_be_emulated_skips(suite):
     assert "emulation lacks Metal shaders" in result.out
     reasons = Counter(record.get("unchecked", "")[:6] for record in result.records.values())
     assert reasons == {"Metal ": 6, "sparse": 2, "": 1}
-    assert "6 tests for want of Metal shaders" in result.out
+    assert "6 tests needed Metal shaders" in result.out
     suite.cli("report", "results.jsonl", "-o", "a.html")
     for name in ("a.md", "a.html"):
         assert re.search("Not checked by emulation.*Metal shaders.*6 tests", (suite.folder / name).read_text(), re.S)

@@ -129,3 +129,10 @@ def test_a_few_victims_among_many_failures_of_their_cause(suite):
     """)
     suite.run("--mps-update")
     assert not {"test_it[3]", "test_it[20]"} & {name for name, _ in listed(suite)}
+
+
+def test_a_slow_import_of_torch_is_no_tests_timeout(suite):
+    suite.write("torch.py", "import time\ntime.sleep(1.5)")
+    suite.tests("def test_imports(): import torch\ndef test_hangs(): import torch; faults.hang()")
+    result = suite.run("--mps-start=spawn", "--mps-timeout=1")
+    assert result.outcomes == {"test_imports": "pass", "test_hangs": "timeout"}, result

@@ -31,7 +31,7 @@ def pytest_mps_make_loop(context: Context, state: RunState) -> object:
     return Controller(context, state) if distributes and not context.in_worker else None
 
 
-def pytest_mps_before_tests(context: Context, state: RunState) -> None:
+def pytest_mps_before_loop(context: Context, state: RunState) -> None:
     if context.in_worker:
         context.config.pluginmanager.register(Outbox(context.config))
         context.config.pluginmanager.register(RunAhead(context, state))
@@ -162,7 +162,7 @@ class RunAhead:
             with disk.writing_temporary_files():
                 shutil.copyfile(self._own_journal, copy)
 
-    def pytest_mps_before_test(self) -> None:
+    def pytest_mps_test_is_next(self) -> None:
         if self._folder and self._to_adopt:
             self._to_adopt = False
             with contextlib.closing(RunDir(self._folder)) as shared:

@@ -42,7 +42,7 @@ class FatalFixtures:
         self._runner = runner
         self._recycler = recycler
 
-    def pytest_mps_before_running(self) -> None:
+    def pytest_mps_test_will_run(self) -> None:
         """After a streak of crashes in a fixture, try it for other tests. Stop the run if it always crashes."""
         last = next(reversed(self._state.results.items()), None)
         if last is None or not _is_new_fixture_crash(record := last[1].record):
@@ -86,7 +86,7 @@ class FatalFixtures:
         """Set the fixture up for tests far from these. Return how often it crashed, or 0 if it ever survives."""
         crashes = 0
         for share in range(_SAMPLES, 0, -1):
-            turn = self._runner.turn(later[len(later) * share // _SAMPLES - 1])
+            turn = self._runner.planned_test(later[len(later) * share // _SAMPLES - 1])
             if turn.plan.expectation.entry or turn.plan.route not in (Route.IN_PLACE, Route.OWN_PROCESS):
                 continue
             if (trial := self._state.trials.get(turn.test)) is None:

@@ -134,7 +134,7 @@ class Recycler:
             raise pytest.UsageError(str(error))
         self.stop(Stop(str(error), pytest.ExitCode.USAGE_ERROR.value))
 
-    def trusts(self, record: Record) -> bool:
+    def check_room_for(self, record: Record) -> bool:
         """Return whether an outcome is the test's own. If the disk is full it is not, and the run stops."""
         try:
             if self._state.no_room:

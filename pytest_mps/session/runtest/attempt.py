@@ -11,7 +11,7 @@ from pytest_mps.protocol.events import JunitProperty, ReportData, Warned
 
 @dataclass(slots=True)
 class Step:
-    """One report, with what we took off it."""
+    """A pytest report, and the `ReportData` that we have detached from it."""
 
     report: pytest.TestReport
     data: ReportData = ReportData()  # noqa: RUF009 - immutable

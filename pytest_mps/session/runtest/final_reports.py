@@ -31,7 +31,7 @@ def import_steps(item: ImportItem) -> list[Step]:
     if item.error is None:
         return []
     report = make_report(item, "setup", "failed", item.error_text)
-    if what := item.config.hook.pytest_mps_unchecked(error=item.error):
+    if what := item.config.hook.pytest_mps_import_skip_reason(error=item.error):
         skip_as_unchecked(report, item, what)
         return [Step(report, ReportData(unchecked=what))]
     return [Step(report, ReportData(error_of(item.error, item.config)))]

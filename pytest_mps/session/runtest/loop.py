@@ -169,7 +169,7 @@ class TestLoop:
         recycler = self._recycler = Recycler(session, context, self._state, self._item_index, device_sync)
         runner = Runner(session, context, self._state, self._item_index, recycler)
         manager.register(device_sync)
-        session.config.hook.pytest_mps_before_tests(session=session, context=context, state=self._state)
+        session.config.hook.pytest_mps_before_loop(session=session, context=context, state=self._state)
         fatal_fixtures = FatalFixtures(self._item_index, self._state, runner, recycler)
         for plugin in (ErrorNotes(), recycler.progress, fatal_fixtures, *runner.plugins):
             manager.register(plugin)
@@ -188,7 +188,9 @@ class TestLoop:
             if isinstance(items[test], MissingItem) or runner.leaks or recycler.is_broken():
                 break
             # pytest would not tear a test down for itself.
-            runner.run_unreported(runner.turn(test), None if following in (None, test) else items[following or 0])
+            runner.run_unreported(
+                runner.planned_test(test), None if following in (None, test) else items[following or 0]
+            )
         recycler.exit_for_successor()
 
     def _plan(self, runner: Runner, recycler: Recycler) -> None:
@@ -213,7 +215,7 @@ class TestLoop:
     def _tests_ahead(self, runner: Runner) -> list[int]:
         """Return the tests that this process's guard runs first. When all are isolated, they may as well keep order."""
         context, items = self._context, self._item_index.items
-        routes = [runner.turn(test).plan.route for test in range(len(items))]
+        routes = [runner.planned_test(test).plan.route for test in range(len(items))]
         all_isolated = Route.IN_PLACE not in routes and Route.KNOWN_CRASH not in routes
         if all_isolated or context.config.getoption("setupshow", False):
             return []
@@ -231,7 +233,7 @@ class TestLoop:
         """Run the next known crash or isolated test, if there is one, and then exit."""
         state = self._state
         for test in state.planned.ahead if state.planned and not state.results else ():
-            turn, needed = runner.turn(test), self._needed_by(test, runner)
+            turn, needed = runner.planned_test(test), self._needed_by(test, runner)
             has_run = test in state.attempts and not needed
             if has_run and (turn.plan.route is Route.KNOWN_CRASH or not runner.wants_retry(turn)):
                 continue
@@ -239,7 +241,7 @@ class TestLoop:
             if recycler.stopped or state.open_test is not None:
                 return
             for earlier, following in pairwise([*needed, test]):
-                runner.run_unreported(runner.turn(earlier), self._item_index.items[following], trial=True)
+                runner.run_unreported(runner.planned_test(earlier), self._item_index.items[following], trial=True)
             runner.run_unreported(turn)
             if recycler.stopped:
                 return
@@ -250,11 +252,11 @@ class TestLoop:
 
         In its place it would end the main process, and take from later tests what they need too.
         """
-        if not runner.lacks_earlier_tests(runner.turn(test)):
+        if not runner.lacks_earlier_tests(runner.planned_test(test)):
             return []
         items, trials = self._item_index.items, self._state.trials
         in_file = [other for other in range(test) if items[other].path == items[test].path]
-        earlier = [other for other in in_file if runner.turn(other).plan.route is Route.IN_PLACE]
+        earlier = [other for other in in_file if runner.planned_test(other).plan.route is Route.IN_PLACE]
         return [] if any(other in trials and trials[other].crash for other in earlier) else earlier
 
     def _run_in_place(self, session: pytest.Session, recycler: Recycler) -> bool | None:

@@ -76,7 +76,7 @@ class Runner:
         """The global state that the last test has left changed, if that is watched."""
         return self._leak_watch.leaks if self._leak_watch else ()
 
-    def turn(self, test: int) -> PlannedTest:
+    def planned_test(self, test: int) -> PlannedTest:
         """Return the plan for a test number."""
         if test not in self._turns:
             self._turns[test] = PlannedTest(test, plan_for(self._item_index.items[test], self._context))
@@ -107,13 +107,15 @@ class Runner:
     def pytest_runtest_protocol_instead(self, nextitem: pytest.Item | None) -> bool | None:
         """Take the protocol over, inside every plugin's wrapper, for a test that is not to run here."""
         if self._settled:
-            self._report_elsewhere(*self._settled, nextitem)
+            self._report_without_running(*self._settled, nextitem)
         return True if self._settled or (self._recycler.stopped and not self._unreported) else None
 
     def finish_unannounced_tests(self) -> None:
         """Give their results to the tests that a plugin has run outside their protocol. No entry can apply to them."""
         for test, steps in self._journal_writer.unannounced_tests():
-            turn = PlannedTest(test, self.turn(test).plan._replace(expectation=Expectation(), route=Route.IN_PLACE))
+            turn = PlannedTest(
+                test, self.planned_test(test).plan._replace(expectation=Expectation(), route=Route.IN_PLACE)
+            )
             if has_outcome(turn.plan, attempt := Attempt(steps, self._process)):
                 self._journal_writer.finish(self._result(turn, attempt, self._judged(turn.plan, attempt), steps))
 
@@ -123,12 +125,12 @@ class Runner:
             (key,) = keys_of([item])
             self._state.write(e.Added(key))
             test = self._item_index.add(item, key)
-        turn = self.turn(test)
-        item.config.hook.pytest_mps_before_test()
+        turn = self.planned_test(test)
+        item.config.hook.pytest_mps_test_is_next()
         if (attempt := self.settled_attempt(turn)) is not None:
             self._settled = turn, attempt
             return contextlib.nullcontext()
-        item.config.hook.pytest_mps_before_running()
+        item.config.hook.pytest_mps_test_will_run()
         self._recycler.admit(turn.plan)
         if self._recycler.stopped:
             return contextlib.nullcontext()
@@ -154,7 +156,7 @@ class Runner:
         return self._judged(turn.plan, attempts[-1]).verdict == "failed"
 
     def _attempts_that_count(self, turn: PlannedTest) -> list[Attempt]:
-        """Return a test's attempts, without those ahead of the others in which a known crash ended otherwise."""
+        """Return a test's attempts, but for a known crash's early runs alone that did not end as listed."""
         attempts = self._state.attempts.get(turn.test, [])
         if turn.plan.route is not Route.KNOWN_CRASH:
             return attempts
@@ -204,7 +206,7 @@ class Runner:
             item.ihook.pytest_runtest_logreport(report=make_report(item, "teardown", "passed"))
         attempt = Attempt(steps, self._process)
         record = self._ran(turn, attempt)
-        if has_outcome(turn.plan, attempt) and self._recycler.trusts(record):
+        if has_outcome(turn.plan, attempt) and self._recycler.check_room_for(record):
             self._journal_writer.finish(self._result(turn, attempt, record, steps))
         else:
             self._state.write(e.AttemptEnded())
@@ -271,7 +273,7 @@ class Runner:
         if self._state.open_test != turn.test:
             item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
 
-    def _report_elsewhere(self, turn: PlannedTest, attempt: Attempt, nextitem: pytest.Item | None) -> None:
+    def _report_without_running(self, turn: PlannedTest, attempt: Attempt, nextitem: pytest.Item | None) -> None:
         self._recycler.progress.between_tests()
         self._log_start(turn)
         self._report(turn, attempt, self._attempts_that_count(turn))
@@ -281,7 +283,7 @@ class Runner:
     def _report(self, turn: PlannedTest, attempt: Attempt, tries: list[Attempt]) -> None:
         plan, item = turn.plan, turn.plan.item
         record = self._judged(plan, attempt)
-        if not self._recycler.trusts(record):
+        if not self._recycler.check_room_for(record):
             return
         record = record._replace(retried=tuple(_how_it_ended(self._judged(plan, tried)) for tried in tries[:-1]))
         steps = steps_for(plan, attempt, record)

@@ -95,7 +95,7 @@ class SummaryPlugin:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         if not session.config.getoption("collectonly") and exitstatus != pytest.ExitCode.USAGE_ERROR:
             self._end(session, exitstatus)
-        if self._context.settings.audit and self._tally.sites.to_fix and exitstatus == pytest.ExitCode.OK:
+        if (review := self._tally.sites.review) and review.fails and exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         return (yield)
 
@@ -117,6 +117,8 @@ class SummaryPlugin:
             reports_failed=self._failed_reports > 0,
             others_failed=session.testsfailed > self._failed_reports,
         )
+        if tests and not run_finished.setup_only:
+            self._review(run_finished)
         self._summary = terminal.Summary(
             self._context,
             self._tally,
@@ -128,6 +130,26 @@ class SummaryPlugin:
             self._write_environments()
         with contextlib.suppress(InputError):  # The disk is full, and the summary says so.
             self._context.link.run_dir.save(RUN_FINISHED, run_finished)
+
+    def _review(self, finished: e.RunFinished) -> None:
+        settings, hook = self._context.settings, self._context.config.hook
+        whole = finished.whole and not settings.shard and self._is_given_whole_suite()
+        try:
+            review = hook.pytest_mps_review(whole=whole, update=settings.update_baseline and finished.ran_all)
+        except InputError as error:
+            self._state.add(Fault(e.SESSION_END, "fail", str(error)))
+            return
+        if review:
+            self._tally.sites.apply(review)
+            self._state.write(review)
+
+    def _is_given_whole_suite(self) -> bool:
+        """Return whether the run has no paths, or only the rootdir, its `testpaths` or folders right below it."""
+        config = self._context.config
+        paths = {(config.invocation_params.dir / path).resolve() for path in config.args}
+        configured = {(config.rootpath / path).resolve() for path in config.getini("testpaths")}
+        root = config.rootpath.resolve()
+        return root in paths or (configured <= paths if configured else all(path.parent == root for path in paths))
 
     def _covers_the_suite(self, info: RunInfo) -> bool:
         """Return whether the run was given folders only, and they hold every test that the manifest knows of."""

@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_mps.manifest.entries import Entry
-from pytest_mps.manifest.matching import Expectations, lies_under
+from pytest_mps.manifest.matching import Expectations, file_id, lies_under
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.records import Record
-from pytest_mps.report.sites import SiteRanking
+from pytest_mps.report.ranking import Ranking
 
 
 class Tally:
     """Counts the records of a run for its summary."""
 
     def __init__(self, expectations: Expectations, audit: bool) -> None:
-        self.sites = SiteRanking(audit)
+        self.sites = Ranking(audit)
         self._expectations = expectations
         self.tests = 0
+        self.files: dict[str, None] = {}
         self.environments: dict[Environment, None] = {}
         self.unexpected: list[Record] = []
         self.stale: list[Record] = []
@@ -33,6 +34,7 @@ class Tally:
     def add(self, record: Record) -> None:
         self.tests += 1
         self.sites.add(record)
+        self.files[file_id(record.nodeid)] = None
         self.environments[record.environment] = None
         index = self._expectations.index
         self._matched.update(map(id, (*index.exact(record.nodeid), *index.covering(record.nodeid))))

@@ -12,7 +12,7 @@ from pytest_mps.model.paths import shown_path
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
 from pytest_mps.model.run_info import Fault, RunInfo
-from pytest_mps.report.sites import RankedSite, SiteRanking, annotations
+from pytest_mps.report.ranking import Ranked, Ranking, annotations
 from pytest_mps.report.wording import EMULATED, FAULTS, UNCHECKED, UNCOMPARED, count, listing, what_happened
 from pytest_mps.session.context import Context
 from pytest_mps.session.summary.tally import Tally
@@ -67,11 +67,11 @@ class Summary:
         for command in annotations(self._sites_to_annotate(), str(self.context.config.rootpath)):
             reporter.write_line(command)
 
-    def _sites_to_annotate(self) -> list[RankedSite]:
+    def _sites_to_annotate(self) -> list[Ranked]:
         """Return the sites that fail this run."""
         if self.context.settings.audit:
             return self.tally.sites.to_fix
-        new = SiteRanking()
+        new = Ranking()
         for record in () if self.context.settings.update else self.tally.unexpected:
             if record.site:
                 new.add_site(record.site, record.nodeid)
@@ -97,13 +97,14 @@ class Summary:
         if settings.emulate:
             yield EMULATED
         yield from listing(
-            UNCHECKED, [f"{count(n, 'test')} for want of {what}" for what, n in tally.unchecked.most_common()]
+            UNCHECKED, [f"{count(n, 'test')} needed {what}" for what, n in tally.unchecked.most_common()]
         )
         taken = info.scope.takes_device or selection.from_suite_option or settings.default_device
-        if selection.accelerated and tally.tests and not taken and not settings.audit:
-            yield (
-                "No collected test takes a device from the command line: each ran where the suite put it. "
-                "Use the 'device' fixture or --mps-default-device, or find the lines to fix with --mps-audit."
+        if selection.accelerated and tally.tests and not taken and not settings.for_cuda:
+            files = [context.config.rootpath / name for name in tally.files if selection.main_device.type == "mps"]
+            advice = context.config.hook.pytest_mps_advice_for_tests_without_device(files=files)
+            yield "No collected test takes a device from the command line: each ran where the suite put it. " + (
+                advice or "Use the 'device' fixture or --mps-default-device, or find the lines to fix with --mps-audit."
             )
         if settings.manifest_named and not (settings.update or settings.audit) and not settings.manifest.exists():
             yield f"{_manifest_name(context)} does not exist, so nothing is known to fail."
@@ -147,7 +148,7 @@ class Summary:
     def _next_step(self) -> Iterator[str]:
         context, tally = self.context, self.tally
         if context.settings.audit:
-            yield tally.sites.verdict()
+            yield from tally.sites.closing_lines(context.settings.update_baseline, "pytest --mps-audit --mps-update")
         elif (tally.unexpected or tally.stale) and not (
             context.settings.update or context.settings.runxfail or self.info.stop
         ):

@@ -1,0 +1,42 @@
+"""The finding for an error that a test has met only on the device."""
+
+import re
+import traceback
+from types import TracebackType
+
+import torch
+
+from pytest_mps.audit.collector import Code, Refusal
+from pytest_mps.audit.stack import Place, arguments_of, contents
+from pytest_mps.compat.torch import DisableTorchFunction
+from pytest_mps.findings.project import Project
+from pytest_mps.model.advice import special_advice
+from pytest_mps.model.finding import TEST
+from pytest_mps.model.kinds import NO_CUDA
+
+_NOTE_CHARS = 200
+
+
+def refusal_behind(error: BaseException, project: Project) -> tuple[Refusal, list[Code]] | None:
+    """Return an error as a refusal, with the functions that were running. None if it is not the library's doing."""
+    steps: list[TracebackType] = []
+    step = error.__traceback__
+    while step is not None:
+        if role := project[step.tb_frame.f_code.co_filename]:
+            steps = [] if role == TEST else [*steps, step]
+        step = step.tb_next
+    if not steps or _was_given_both_devices(steps[0]):
+        return None
+    last, text = steps[-1], "".join(traceback.format_exception_only(error)).strip()
+    place = Place(last.tb_frame.f_code.co_filename, last.tb_lineno, last.tb_frame.f_code, last.tb_lasti)
+    kind = "hard-coded-cuda" if re.search(NO_CUDA, text, re.IGNORECASE) else "device-error"
+    refusal = Refusal(place, kind, "", text.splitlines()[0][:_NOTE_CHARS], special_advice(text))
+    return refusal, [(step.tb_frame.f_code.co_filename, step.tb_frame.f_code.co_firstlineno) for step in steps]
+
+
+def _was_given_both_devices(entry: TracebackType) -> bool:
+    """Return whether the test has passed a CPU tensor beside device ones, as a Mac's user would not."""
+    with DisableTorchFunction():
+        given = contents(arguments_of(entry.tb_frame).values())
+        devices = {value.device.type for value in given if isinstance(value, torch.Tensor) and value.dim()}
+    return devices >= {"cpu", "mps"}

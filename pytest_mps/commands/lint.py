@@ -1,0 +1,59 @@
+"""`pytest-mps lint`"""
+
+import argparse
+import os
+from pathlib import Path
+
+from pytest_mps.commands.common import say
+from pytest_mps.model.errors import InputError
+from pytest_mps.model.finding import BASELINE_NAME
+from pytest_mps.report import publishing
+from pytest_mps.report.wording import count
+
+# The nearest folder with one of these is the project's root, as it is for pytest.
+_ROOT_MARKS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py", ".git")
+_TEST_FILES = ("test_*.py", "*_test.py")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="files or folders (default: this folder)")
+    parser.add_argument("--update", action="store_true", help=f"accept the findings, by writing {BASELINE_NAME}")
+    parser.add_argument("--suspicions", action="store_true", help="also show what may break; that never fails")
+    parser.add_argument("--report", type=Path, metavar="PATH", help="write a .sarif, .txt, .md or .html report")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Every command imports this module, and these are slow to load.
+    from pytest_mps.findings.project import Project
+    from pytest_mps.lint.linter import library_files
+    from pytest_mps.lint.review import review
+    from pytest_mps.report import concise
+    from pytest_mps.report.digest import Digest
+    from pytest_mps.report.ranking import Ranking, annotations
+
+    paths = args.paths or [Path()]
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise InputError(f"{missing}: no such file or folder. Name the library's source.")
+    if args.report:
+        publishing.require_known_format(args.report)
+    root = _root_of(paths)
+    project = Project(root, _TEST_FILES)
+    if not (filenames := library_files(paths, project)):
+        raise InputError(f"{paths[0]}: no Python file to check, test code aside. Name the library's source.")
+    ranking = Ranking(audit=True)
+    ranking.apply(result := review(filenames, project, root, update=args.update, suspicions=args.suspicions))
+    say(concise.lines(ranking, with_known=False))
+    for command in annotations(ranking.to_fix, str(root)):
+        print(command)
+    say([f"Read {count(len(filenames), 'file')}.", *ranking.closing_lines(args.update, "pytest-mps lint --update")])
+    if args.report:
+        publishing.write_report(Digest(ranking), args.report)
+    return int(result.fails)
+
+
+def _root_of(paths: list[Path]) -> Path:
+    common = Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
+    for folder in (common, *common.parents):
+        if any(os.path.lexists(folder / name) for name in (BASELINE_NAME, *_ROOT_MARKS)):
+            return folder
+    return Path.cwd() if common.is_relative_to(Path.cwd()) else common if common.is_dir() else common.parent

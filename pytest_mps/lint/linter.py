@@ -1,0 +1,116 @@
+"""Linting a set of files. Code that the project only calls or imports under a guard is guarded too."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pytest_mps.findings.project import Project
+from pytest_mps.findings.scopes import MODULE, Scope
+from pytest_mps.findings.source import UNREADABLE, Source
+from pytest_mps.lint.conditions import Reach
+from pytest_mps.lint.rules import Hit
+from pytest_mps.lint.walk import Walk, module_key
+from pytest_mps.model.finding import LIBRARY, LINT, TEST, Finding
+
+_NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
+_CALLERS_FOLLOWED = 4
+
+
+def library_files(paths: Iterable[Path], project: Project) -> list[str]:
+    """Return the Python files under `paths`, without test code, hidden folders, builds and environments."""
+    found = []
+    for path in map(os.path.abspath, paths):
+        found += [path] if os.path.isfile(path) else []
+        for folder, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if _holds_source(Path(folder, name))]
+            found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    return sorted({filename for filename in found if project[filename] != TEST and os.path.isfile(filename)})
+
+
+def _holds_source(folder: Path) -> bool:
+    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    is_other = folder.name in _NOT_SOURCE and not (folder / "__init__.py").exists()
+    return not (folder.name.startswith(".") or is_environment or is_other)
+
+
+def top_package(path: Path) -> Path:
+    """Return the outermost package that a file or folder is in, or else itself."""
+    while (path.parent / "__init__.py").exists() and path.parent != path:
+        path = path.parent
+    return path
+
+
+def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
+    """Return the findings in some files, suspicions included. The rest of their packages is read for guards."""
+    packages = {top_package(Path(filename)) for filename in filenames}
+    walks, findings = {}, []
+    for filename in {*filenames, *library_files(packages, project)}:
+        try:
+            walks[filename] = Walk(project.source(filename) or Source(Path(filename).read_bytes()))
+        except (OSError, *UNREADABLE) as error:
+            findings += [_unreadable(project.shown(filename), error)] if filename in filenames else []
+    callers, own_names = _Callers(walks), {package.stem for package in packages}
+    for filename in filenames:
+        for hit, scope, reach in walks[filename].hits if filename in walks else ():
+            if not (hit.rule == "cuda-package" and hit.op in own_names):
+                is_certain = hit.is_certain and reach is Reach.SURELY and callers.reach(scope) is Reach.SURELY
+                findings.append(_finding(hit, filename, project)._replace(suspicion=not is_certain))
+    return _one_for_each_statement(findings, project, filenames)
+
+
+class _Callers:
+    """Tells whether a scope is used unguarded anywhere. Uses are matched by name alone, which errs towards yes."""
+
+    def __init__(self, walks: dict[str, Walk]) -> None:
+        self._uses: dict[str, list[tuple[Scope, Reach]]] = defaultdict(list)
+        self._modules: dict[Scope, Path] = {}
+        self._known: dict[tuple[Scope, int], Reach] = {}
+        for filename, walk in walks.items():
+            self._modules[walk.module] = Path(filename)
+            for (name, scope), reach in walk.uses.items():
+                self._uses[name].append((scope, reach))
+
+    def reach(self, scope: Scope, depth: int = _CALLERS_FOLLOWED) -> Reach:
+        """Return the reach of a scope's first line. What the project never uses is there for its users."""
+        if depth and (scope, depth) not in self._known:
+            own = [self._best_use(name, scope, depth) for name in self._names(scope)]
+            self._known[scope, depth] = min([*own, self.reach(scope.parent, depth) if scope.parent else Reach.SURELY])
+        return self._known.get((scope, depth), Reach.SURELY)
+
+    def _names(self, scope: Scope) -> Iterator[str]:
+        path = self._modules[scope.module]
+        if scope.parent is None:
+            yield module_key(path.parent.name if path.stem == "__init__" else path.stem)
+        # torch and Python call these themselves.
+        elif (name := scope.name.rpartition(".")[2]) not in ("forward", "backward") and not name.endswith("__"):
+            yield name
+
+    def _best_use(self, name: str, scope: Scope, depth: int) -> Reach:
+        uses = (min(reach, self.reach(user, depth - 1)) for user, reach in self._uses[name] if user is not scope)
+        return max(uses, default=Reach.SURELY)
+
+
+def _finding(hit: Hit, filename: str, project: Project) -> Finding:
+    source = project.source(filename)
+    assert source is not None
+    origins = (project.related(filename, hit.origin[0].lineno, hit.origin[1]),) if hit.origin else ()
+    ignored = any(source.is_ignored(origin.line, hit.rule) for origin in origins)
+    details = {"op": hit.op, "note": hit.note, "fix": hit.fix, "origins": origins, "ignored": ignored}
+    return project.finding(filename, source.span_of(hit.node), hit.rule, role=LIBRARY, finder=LINT, **details)
+
+
+def _unreadable(path: str, error: BaseException) -> Finding:
+    cause = getattr(error, "msg", None) or getattr(error, "strerror", None) or str(error) or "it is nested too deeply"
+    line, column = (getattr(error, name, None) or 1 for name in ("lineno", "offset"))
+    note = f"It does not parse: {cause}."
+    return Finding(path, line, LIBRARY, kind="unreadable", note=note, column=column, function=MODULE, finder=LINT)
+
+
+def _one_for_each_statement(findings: list[Finding], project: Project, filenames: Sequence[str]) -> list[Finding]:
+    sources = {project.shown(filename): project.source(filename) for filename in filenames}
+    kept: dict[tuple[str, int, str], Finding] = {}
+    for finding in sorted(findings, key=lambda finding: (finding.suspicion, finding.line, finding.column)):
+        source = sources[finding.path]
+        kept.setdefault((finding.path, source.statement_at(finding.line).start if source else 0, finding.kind), finding)
+    return sorted(kept.values())

@@ -1,0 +1,103 @@
+"""A place in the source at which something fails, or will fail on a Mac."""
+
+from typing import Any, NamedTuple
+
+LIBRARY, TEST, DEPENDENCY = "library", "test", "dependency"
+# Who has found it: the lint, in the source alone, or a run.
+LINT, RUN = "lint", "run"
+UNUSED_IGNORE = "unused-ignore"
+BASELINE_NAME = "mps-known-findings.txt"
+
+
+class Span(NamedTuple):
+    """A stretch of source. Lines and columns count from 1, the end column is exclusive, and 0 is unknown."""
+
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+
+
+class Related(NamedTuple):
+    """Another line that has a part in a finding, such as the one that made a tensor."""
+
+    path: str
+    line: int
+    # What happens there, as the start of a sentence: "The CPU tensor comes from".
+    what: str
+    source: str = ""
+
+
+class Finding(NamedTuple):
+    """One cause on one line."""
+
+    # Relative to the rootdir, or for a dependency to the folder that it is installed in.
+    path: str
+    line: int
+    # Whose line it is: LIBRARY, TEST or DEPENDENCY.
+    role: str
+    source: str = ""
+    # The rule, a name in `kinds.KINDS`.
+    kind: str = ""
+    op: str = ""
+    # What goes wrong in this case.
+    note: str = ""
+    # Its statement is marked `# mps: ignore`.
+    ignored: bool = False
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+    # The qualified name of the function around it, or "<module>".
+    function: str = ""
+    origins: tuple[Related, ...] = ()
+    # What to write, if this case has better advice than its kind.
+    fix: str = ""
+    finder: str = ""
+    # The lint cannot be sure of it.
+    suspicion: bool = False
+    # The baseline lists it.
+    known: bool = False
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}"
+
+    @property
+    def identity(self) -> tuple[str, int, str]:
+        return self.path, self.line, self.kind
+
+    @property
+    def lines(self) -> list[tuple[str, int]]:
+        """Its own path and line, and those of its origins."""
+        return [(self.path, self.line), *((origin.path, origin.line) for origin in self.origins)]
+
+    @property
+    def breaks_library(self) -> bool:
+        """Whether it is sure to break the library. A fall back to the CPU works, and the user has asked for it."""
+        is_harmless = self.ignored or self.suspicion or self.kind in ("cpu-fallback", UNUSED_IGNORE)
+        return self.role == LIBRARY and not is_harmless
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it fails an audit or the lint."""
+        return self.breaks_library and not self.known
+
+    def to_json(self) -> dict[str, Any]:
+        data = self._asdict() | {"origins": [origin._asdict() for origin in self.origins]}
+        return {name: value for name, value in data.items() if value or name == "line"}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Finding":
+        """Read a finding. Raises ValueError or TypeError unless a run could have written it."""
+        origins = tuple(checked(Related, origin) for origin in data.get("origins", ()))
+        finding: Finding = checked(cls, {**data, "origins": origins})
+        return finding
+
+
+def checked(kind: Any, data: dict[str, Any]) -> Any:
+    """Make a named tuple from the keys that it knows. Raises ValueError if a value has the wrong type."""
+    made = kind(**{name: value for name, value in data.items() if name in kind.__annotations__})
+    for name, wanted in kind.__annotations__.items():
+        if type(getattr(made, name)) is not getattr(wanted, "__origin__", wanted):
+            raise ValueError(f"{name!r} has the wrong type")
+    return made

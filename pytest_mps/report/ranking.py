@@ -1,0 +1,152 @@
+"""Findings, ranked by the tests that they block, and their text for the terminal and for GitHub."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pytest_mps.model.finding import BASELINE_NAME, DEPENDENCY, TEST, UNUSED_IGNORE, Finding
+from pytest_mps.model.kinds import KINDS
+from pytest_mps.model.plaintext import printable
+from pytest_mps.model.records import Record
+from pytest_mps.model.review import BREAKS, NOT_CHECKED, WORKS, Review
+from pytest_mps.report.wording import count, listing
+
+TO_FIX, KNOWN = "Lines to fix", f"Lines listed in {BASELINE_NAME}"
+IGNORED, UNUSED, SUSPICIONS = "Lines marked '# mps: ignore'", "Unused '# mps: ignore' comments", "Suspicions"
+_BY_ROLE = {TEST: "Lines in tests", DEPENDENCY: "Lines in dependencies"}
+# GitHub drops the annotations of a step after these.
+_MOST_ANNOTATIONS = 10
+
+
+@dataclass
+class Ranked:
+    """One cause on one line, and the tests that meet it."""
+
+    site: Finding
+    tests: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def cause(self) -> str:
+        kind = "failed" if self.site.kind in ("", "other") else self.site.kind
+        return f"{kind} in {self.site.op}" if self.site.op else kind
+
+    @property
+    def fix(self) -> str:
+        """What goes wrong, where it comes from, and what to write. The note on a wrong result holds all of that."""
+        site, kind = self.site, KINDS.get(self.site.kind, KINDS["other"])
+        usual = "" if site.note and site.kind == "wrong-result" else kind.next_step if kind.fix is None else kind.fix
+        origins = (f"{origin.what} {origin.path}:{origin.line}." for origin in site.origins)
+        return " ".join(filter(None, (site.note, *origins, site.fix or usual)))
+
+
+class Ranking:
+    """In an audit, a test's own failure is not about a Mac, and has no place here."""
+
+    def __init__(self, audit: bool = False) -> None:
+        self.audit = audit
+        self._sites: dict[tuple[str, int, str], Ranked] = {}
+        self.tests = self.tests_on_device = 0
+        self.review: Review | None = None
+
+    def add(self, record: Record) -> None:
+        self.tests += 1
+        self.tests_on_device += record.on_device
+        own = [record.site] if record.site and not self.audit and not record.marked_xfail else []
+        for site in (*own, *record.sites):
+            self.add_site(site, record.nodeid)
+
+    def add_site(self, site: Finding, test: str = "") -> None:
+        ranked = self._sites.setdefault(site.identity, Ranked(site))
+        ranked.tests.update({test: None} if test else {})
+
+    def apply(self, review: Review) -> None:
+        """Show a review's findings in place of those of the tests, once all tests have been added."""
+        tests = {identity: ranked.tests for identity, ranked in self._sites.items()}
+        self._sites = {found.identity: Ranked(found, tests.get(found.identity, {})) for found in review.findings}
+        self.review = review
+
+    def ranked(self) -> list[Ranked]:
+        return sorted(self._sites.values(), key=lambda ranked: (-len(ranked.tests), ranked.site))
+
+    def sections(self) -> dict[str, list[Ranked]]:
+        """Return the findings under their headings, those that fail the run first."""
+        found: dict[str, list[Ranked]] = {
+            h: [] for h in (TO_FIX, KNOWN, *_BY_ROLE.values(), SUSPICIONS, UNUSED, IGNORED)
+        }
+        for ranked in self.ranked():
+            found[self._heading(ranked.site)].append(ranked)
+        return {heading: sites for heading, sites in found.items() if sites}
+
+    def _heading(self, site: Finding) -> str:
+        flags = {IGNORED: self.audit and site.ignored, UNUSED: site.kind == UNUSED_IGNORE, SUSPICIONS: site.suspicion}
+        return next(filter(flags.get, flags), KNOWN if site.known else _BY_ROLE.get(site.role, TO_FIX))
+
+    @property
+    def to_fix(self) -> list[Ranked]:
+        return [ranked for ranked in self.ranked() if ranked.site.is_new]
+
+    def verdict(self) -> str:
+        """Return the verdict of an audit or of the lint, with what it rests on."""
+        lines, known = len({ranked.site.place for ranked in self.to_fix}), len(self.sections().get(KNOWN, ()))
+        new = "new line" if known else "line"
+        found = f"{count(lines, new)} of the library will break on a Mac." if lines else f"No {new} to fix was found."
+        if self.review and self.review.checked_nothing:
+            nothing = "The library computed nothing on the device, so the audit has checked nothing."
+            return f"{found} {nothing}" if lines else nothing
+        found += f" {known:,} more {'is' if known == 1 else 'are'} known." if known else ""
+        ran = f" The library computed on the device in {self.tests_on_device:,} of {count(self.tests, 'test')}."
+        return found + ran if self.tests else found
+
+    def support_totals(self) -> str:
+        totals = Counter(row.status for row in (self.review.support if self.review else ()))
+        parts = f"{totals[WORKS]:,} work, {totals[BREAKS]:,} break, {totals[NOT_CHECKED]:,} not checked"
+        return f"Public functions and classes on a Mac: {parts}." if totals else ""
+
+    def closing_lines(self, updated: bool, update_command: str) -> Iterator[str]:
+        """Yield what has been fixed, the totals and the verdict."""
+        fixed = self.review.fixed if self.review else ()
+        yield from listing(
+            f"Fixed, and dropped from {BASELINE_NAME}" if updated else f"Fixed, but listed in {BASELINE_NAME}", fixed
+        )
+        yield from filter(None, (self.support_totals(), self.verdict()))
+        if self.to_fix or (fixed and not updated):
+            yield f"To record this in {BASELINE_NAME}: {update_command}"
+
+    def lines(self) -> Iterator[str]:
+        for heading, sites in self.sections().items():
+            is_main = heading == TO_FIX
+            shown = sites[: (50 if self.audit else 10) if is_main else 5]
+            yield f"{heading} ({len(sites):,}):"
+            for ranked in shown:
+                blocked = f", {count(len(ranked.tests), 'test')}" if ranked.tests else ""
+                yield f"  {ranked.site.place}: {ranked.cause}{blocked}"
+                yield from (
+                    f"      {text}"
+                    for text in (ranked.site.source, ranked.fix if is_main or heading == UNUSED else "")
+                    if text
+                )
+            if len(sites) > len(shown):
+                yield f"  and {len(sites) - len(shown):,} more, which a report lists (--mps-report=report.html)"
+
+
+def annotations(sites: Sequence[Ranked], rootdir: str) -> Iterator[str]:
+    """Yield workflow commands that put each site on its line of a pull request. None outside GitHub Actions."""
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return
+    workspace = os.environ.get("GITHUB_WORKSPACE") or rootdir
+    for position, ranked in enumerate(sites):
+        # Each level has a limit of its own.
+        level = ("error", "warning", "notice")[min(position // _MOST_ANNOTATIONS, 2)]
+        path = os.path.relpath(os.path.join(rootdir, ranked.site.path), workspace)
+        blocked = f"It blocks {count(len(ranked.tests), 'test')}." if ranked.tests else ""
+        properties = f"file={_property(path)},line={ranked.site.line},title={_property(f'MPS: {ranked.cause}')}"
+        yield f"::{level} {properties}::{_data(f'{ranked.fix} {blocked}'.strip())}"
+
+
+def _data(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("##[", "##\\[")
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")

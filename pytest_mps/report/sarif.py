@@ -1,0 +1,60 @@
+"""Findings as SARIF 2.1.0, for GitHub's code scanning and for editors."""
+
+import json
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import quote
+
+from pytest_mps.model.finding import Finding
+from pytest_mps.model.kinds import KINDS
+from pytest_mps.model.version import __version__
+from pytest_mps.report.digest import Digest
+from pytest_mps.report.ranking import Ranked
+
+
+def render(digest: Digest) -> str:
+    findings = [ranked for section in digest.sites.sections().values() for ranked in section]
+    kinds = sorted({_rule_id(ranked.site) for ranked in findings})
+    rules = [{"id": kind, "help": _text(KINDS.get(kind, KINDS["other"]).next_step)} for kind in kinds]
+    checked = digest.is_complete and not (digest.sites.review and digest.sites.review.checked_nothing)
+    run = {
+        "tool": {"driver": {"name": "pytest-mps", "version": __version__, "rules": rules}},
+        "invocations": [{"executionSuccessful": checked}],
+        "columnKind": "unicodeCodePoints",
+        "results": list(map(_result, findings)),
+    }
+    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=1) + "\n"
+
+
+def _rule_id(site: Finding) -> str:
+    return site.kind or "other"
+
+
+def _text(text: str) -> dict[str, str]:
+    """Return a message. SARIF would read brackets as a link, and braces as a placeholder."""
+    return {"text": text.translate(str.maketrans({"[": "\\[", "]": "\\]", "\\": "\\\\", "{": "{{", "}": "}}"}))}
+
+
+def _result(ranked: Ranked) -> dict[str, Any]:
+    site = ranked.site
+    extent = {"startColumn": site.column, "endLine": site.end_line, "endColumn": site.end_column}
+    location = _location(site.path, site.line, {name: value for name, value in extent.items() if value})
+    if site.function:
+        location["logicalLocations"] = [{"fullyQualifiedName": site.function}]
+    return {
+        "ruleId": _rule_id(site),
+        "level": "error" if site.is_new else "warning" if site.known else "note",
+        "message": _text(f"{ranked.cause}. {ranked.fix}".strip()),
+        "locations": [location],
+        "relatedLocations": [
+            {"id": number, **_location(origin.path, origin.line, {}), "message": _text(f"{origin.what} here.")}
+            for number, origin in enumerate(site.origins)
+        ],
+        "baselineState": "unchanged" if site.known else "new",
+        "suppressions": [{"kind": "inSource"}] if site.ignored else [],
+    }
+
+
+def _location(path: str, line: int, extent: dict[str, int]) -> dict[str, Any]:
+    uri = ("file://" if PurePath(path).is_absolute() else "") + quote(path, errors="surrogateescape")
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": max(line, 1), **extent}}}
