@@ -1,6 +1,5 @@
 """Whether float64 on the device is the library's choice, or only follows a test or an earlier line."""
 
-import sys
 from collections.abc import Iterable
 
 import torch
@@ -74,7 +73,7 @@ class Doubles:
             or torch.get_default_dtype() in DOUBLES
             or any(_holds_double(contents(frame.f_locals.values())) for frame in stack.test_frames(self._project))
         )
-        return self.test_has_them or _holds_double(stack.handed_over(self._project, only_arguments=True), arrays=True)
+        return self.test_has_them or _holds_double(stack.handed_over(self._project, only_arguments=True))
 
     def _library_holds_them(self, stack: Stack) -> bool:
         frames = stack.library_frames(self._project)
@@ -82,13 +81,11 @@ class Doubles:
         return _holds_double(value for value in held if isinstance(value, torch.Tensor))
 
 
-def _holds_double(values: Iterable[object], arrays: bool = False) -> bool:
-    """Return whether any value is a 64-bit float dtype, or a device tensor or perhaps a NumPy array of one."""
-    array = getattr(sys.modules.get("numpy"), "ndarray", None) if arrays else None
+def _holds_double(values: Iterable[object]) -> bool:
+    """Return whether any value is a 64-bit float dtype, or a device tensor of one."""
     return any(
         (value.is_mps and value.dtype in DOUBLES)
         if isinstance(value, torch.Tensor)
         else (type(value) is torch.dtype and value in DOUBLES)
-        or (type(value) is array and getattr(value, "dtype", None) in ("float64", "complex128"))
         for value in values
     )

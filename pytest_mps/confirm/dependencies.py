@@ -39,12 +39,10 @@ def tests_parted_from_dependencies(run: NextRun, tests: Collection[int]) -> Iter
             for company in companies
             if any(run.process[other] != run.process[test] for other in company)
         )
-        if any(_goes_another_way(again, run.records[test]) for again in chain([found.get(test)], outcomes)):
+        # Among all earlier tests, a crash is more likely to be another test's doing.
+        among_all = [found[test]] if test in found and not is_crash(found[test]) else []
+        if any(again and not same(again, run.records[test]) for again in chain(among_all, outcomes)):
             yield test
-
-
-def _goes_another_way(again: Record | None, record: Record) -> bool:
-    return again is not None and not same(again, record) and not is_crash(again)
 
 
 def _first_of_each_process(run: NextRun, tests: Sequence[int]) -> dict[str, int]:

@@ -44,6 +44,11 @@ def literal_device(node: ast.AST | None, scope: Scope) -> str:
             name = text
         case ast.Call(args=[first, *_]) if scope.imported_name(node.func) == "torch.device":
             return literal_device(first, scope)
+        case (
+            ast.BinOp(left=ast.Constant(value=str(text)))
+            | ast.Call(func=ast.Attribute(value=ast.Constant(value=str(text)), attr="format"))
+        ):
+            name = "".join(text.partition(":")[:2])
         case ast.Attribute():
             name = scope.imported_name(node)
         case _:

@@ -1,5 +1,6 @@
 """Linting a set of files. Code that the project only calls or imports under a guard is guarded too."""
 
+import ast
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,8 +56,9 @@ def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
         for hit, scope, reach in walks[filename].hits if filename in walks else ():
             if not (hit.rule == "cuda-package" and hit.op in own_names):
                 is_certain = hit.is_certain and reach is Reach.SURELY and callers.reach(scope) is Reach.SURELY
+                is_certain = is_certain and not (hit.rule == "hard-coded-cuda" and _class_tests_for_cuda(scope))
                 findings.append(_finding(hit, filename, project)._replace(suspicion=not is_certain))
-    return _one_for_each_statement(findings, project, filenames)
+    return _one_for_each_cause(findings, project, filenames)
 
 
 class _Callers:
@@ -91,6 +93,13 @@ class _Callers:
         return max(uses, default=Reach.SURELY)
 
 
+def _class_tests_for_cuda(scope: Scope) -> bool:
+    """Return whether a method's class asks for CUDA anywhere, and so may see to it that the method is not called."""
+    owner = scope.parent
+    nodes = ast.walk(owner.node) if owner and isinstance(owner.node, ast.ClassDef) else ()
+    return any(scope.imported_name(node) == "torch.cuda.is_available" for node in nodes)
+
+
 def _finding(hit: Hit, filename: str, project: Project) -> Finding:
     source = project.source(filename)
     assert source is not None
@@ -107,10 +116,17 @@ def _unreadable(path: str, error: BaseException) -> Finding:
     return Finding(path, line, LIBRARY, kind="unreadable", note=note, column=column, function=MODULE, finder=LINT)
 
 
-def _one_for_each_statement(findings: list[Finding], project: Project, filenames: Sequence[str]) -> list[Finding]:
+def _one_for_each_cause(findings: list[Finding], project: Project, filenames: Sequence[str]) -> list[Finding]:
     sources = {project.shown(filename): project.source(filename) for filename in filenames}
-    kept: dict[tuple[str, int, str], Finding] = {}
-    for finding in sorted(findings, key=lambda finding: (finding.suspicion, finding.line, finding.column)):
+    kept, seen = [], set[tuple[str, int, str]]()
+    for finding in sorted(
+        findings, key=lambda finding: (finding.ignored, finding.suspicion, *finding.lines[0], finding.column)
+    ):
         source = sources[finding.path]
-        kept.setdefault((finding.path, source.statement_at(finding.line).start if source else 0, finding.kind), finding)
-    return sorted(kept.values())
+        starts = [source.statement_at(line).start if source else 0 for _, line in finding.lines]
+        # The dtype of one default argument may be used on many lines.
+        is_shared = finding.kind == "unsupported-dtype" and not finding.ignored
+        causes = {(finding.path, start, finding.kind) for start in (starts if is_shared else starts[:1])}
+        kept += [finding] if seen.isdisjoint(causes) else []
+        seen |= causes
+    return sorted(kept)

@@ -50,7 +50,7 @@ def _code(node: ast.expr | None) -> str:
 def check_call(call: ast.Call, scope: Scope) -> Iterator[Hit]:
     name = scope.imported_name(call.func)
     if not name.startswith(("numpy.", "torch.library.")):
-        for rule in (_cuda_call, _cuda_argument, _autocast, _load, _float64, _missing_operator):
+        for rule in (_cuda_call, _cuda_argument, _cuda_option, _autocast, _load, _float64, _missing_operator):
             yield from rule(call, name, scope)
 
 
@@ -80,6 +80,13 @@ def _cuda_argument(call: ast.Call, name: str, scope: Scope) -> Iterator[Hit]:
             note, fix = "The device is always CUDA, which a Mac lacks.", "Take it from an input: device=x.device"
         origin = (call, "It is used at") if first.node not in list(ast.walk(call)) else None
         yield Hit(first.node, "hard-coded-cuda", note, fix, origin=origin)
+
+
+def _cuda_option(call: ast.Call, name: str, scope: Scope) -> Iterator[Hit]:
+    is_option = method_of(call) == "add_argument" or name in ("click.option", "typer.Option")
+    if is_option and literal_device(default := keyword(call, "default"), scope) == "cuda":
+        fix = "Default to None, and then use torch.accelerator.current_accelerator(check_available=True)."
+        yield Hit(default, "hard-coded-cuda", "The option's default is CUDA, which a Mac lacks.", fix)
 
 
 def _autocast(call: ast.Call, name: str, scope: Scope) -> Iterator[Hit]:
