@@ -1,8 +1,10 @@
 """`mps-known-findings.txt`: the findings that a project has accepted for now."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from pytest_mps.model.errors import InputError, choices_hint
 from pytest_mps.model.finding import LINT, RUN, Finding
@@ -15,7 +17,8 @@ _HEADER = (
     "# function  rule  found by  statements",
 )
 _EXAMPLE = "Write a line such as: lib.py::blur  unsupported-dtype  run  1"
-_ESCAPES = {"%": "%25", " ": "%20", "\t": "%09", "\n": "%0A", "\r": "%0D", "#": "%23", "@": "%40"}
+# Spaces, "#" and the like are written as in a URL.
+_ESCAPED = re.compile(r"[^\w/.-]+")
 
 
 class Key(NamedTuple):
@@ -31,7 +34,8 @@ class Key(NamedTuple):
         return cls(finding.path, finding.function, finding.kind, finding.finder)
 
     def __str__(self) -> str:
-        return f"{self.path.translate(str.maketrans(_ESCAPES))}::{self.function}  {self.rule}  {self.finder}"
+        path = _ESCAPED.sub(lambda found: quote(found[0], errors="surrogateescape"), self.path)
+        return f"{path}::{self.function}  {self.rule}  {self.finder}"
 
 
 class Baseline(NamedTuple):
@@ -105,9 +109,7 @@ def _entry(words: list[str]) -> tuple[Key, int]:
     (path, _, function), rule = words[0].rpartition("::"), words[1].lower()
     if rule not in KINDS:
         raise InputError(f"unknown rule {rule[:80]!r}. {choices_hint(rule, tuple(KINDS))}")
-    for character, escape in reversed(_ESCAPES.items()):
-        path = path.replace(escape, character)
-    return Key(path, function, rule, words[2].lower()), int(words[3])
+    return Key(unquote(path, errors="surrogateescape"), function, rule, words[2].lower()), int(words[3])
 
 
 def _is_number(word: str) -> bool:
