@@ -12,7 +12,7 @@ pytestmark = [needs_torch, pytest.mark.skipif(sys.platform != "linux", reason="e
 
 
 def sites_in(result, role="library"):
-    found = (site for record in result.records.values() for site in record.get("sites", ()))
+    found = (site for line in result.lines for site in line.get("sites", line.get("findings", ())))
     return {(site["path"], site["line"], site["kind"]) for site in found if site["role"] == role}
 
 
@@ -84,7 +84,76 @@ def test_a_suites_own_option_gets_mps_and_an_ignored_line_passes(suite):
     assert (result.code, result.outcomes) == (0, {"test_it[mps]": "pass"}), result
     assert "Lines marked '# mps: ignore' (1):\n  library.py:1: unsupported-dtype" in result.out
     assert "No line to fix was found. The library computed on the device in 1 of 1 test." in result.out
-    suite.pytest("--mps-audit", "--mps-update").refused("--mps-audit cannot be used with --mps-update")
+
+
+def test_only_new_findings_fail_and_only_a_whole_run_drops_one(suite):
+    def library(first, second):
+        suite.write("library.py", f"import torch\ndef first(x): return x + {first}\ndef second(x): return x + {second}")
+
+    def listed():
+        return re.findall(r"^library.py::(\w+)", (suite.folder / "mps-known-findings.txt").read_text(), re.MULTILINE)
+
+    suite.tests("""
+        import library, torch
+        @pytest.mark.parametrize("name", ["first", "second"])
+        def test_it(name): getattr(library, name)(torch.ones(2))
+    """)
+    library("torch.ones(2)", "1")
+    assert (suite.run("--mps-audit", "--mps-update").code, listed()) == (0, ["first"])
+    library("1", "torch.ones(2)")
+    result = suite.run("--mps-audit")
+    assert (result.code, listed()) == (1, ["first"])
+    assert "Fixed, but listed in mps-known-findings.txt:\n  library.py::first" in result.out
+    assert (suite.run("--mps-audit", "--mps-update", "-k", "second").code, listed()) == (0, ["first", "second"])
+    assert (suite.run("--mps-audit", "--mps-update").code, listed()) == (0, ["second"])
+    assert not suite.manifest.exists()
+
+
+def test_what_works_and_what_is_not_checked(suite, mode):
+    suite.write(
+        "library.py",
+        """
+        import torch
+        def fine(x): return x + 1
+        def broken(x): return x + torch.ones(2)
+        def calls_broken(x): return broken(x)
+        def never_run(x): return x + 2
+        def never_run_but_plain_to_see(x): return x.cuda()
+        def in_float64(x): return x + 3
+        def in_a_failing_test(x): return x + 4
+        def _private(x): return x + 5
+        """,
+    )
+    suite.tests("""
+        import library, torch
+        def test_crashes(): faults.abort()
+        def test_it(): library.calls_broken(library._private(library.fine(torch.ones(2))))
+        def test_in_float64(): library.in_float64(torch.ones(2).double())
+        def test_fails(): assert library.in_a_failing_test(torch.ones(1)) == 0
+    """)
+    result = suite.run("--mps-audit", "--mps-report=a.md", *mode)
+    assert result.counts == {"passed": 2, "failed": 2}, result
+    (review,) = (line for line in result.lines if line["type"] == "review")
+    assert {row["name"]: (row["status"], row["why"]) for row in review["support"] if row["path"] == "library.py"} == {
+        "fine": ("works", ""),
+        "broken": ("breaks", "device-mismatch at library.py:3"),
+        "calls_broken": ("breaks", "device-mismatch at library.py:3"),
+        "never_run": ("not checked", "no test ran it on the device"),
+        "never_run_but_plain_to_see": ("breaks", "hard-coded-cuda at library.py:6"),
+        "in_float64": ("not checked", "it ran only in the tests' float64"),
+        "in_a_failing_test": ("not checked", "its tests fail"),
+    }
+    assert "on a Mac: 1 work, 3 break, " in result.out
+    assert re.search(r"^\|.*calls_broken.*\| breaks \|", (suite.folder / "a.md").read_text(), re.MULTILINE)
+
+
+def test_an_audit_that_checks_nothing_is_red(suite):
+    suite.write("library.py", "def add(x, y): return x + y")
+    suite.tests("import library\ndef test_it(): library.add(1, 2)")
+    result = suite.run("--mps-audit")
+    assert (result.code, result.counts) == (1, {"passed": 1}), result
+    assert "the audit has checked nothing" in result.out
+    assert "No line to fix" not in result.out
 
 
 def test_source_stays_text(suite):
@@ -94,7 +163,7 @@ def test_source_stays_text(suite):
     github = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(suite.folder.parent)}
     result = suite.run("--mps-audit", "--mps-report=a.md", **github)
     (command,) = re.findall(r"^\s*::.*", result.out, re.MULTILINE)
-    assert command.startswith("::error file=suite/a%2Cb%250A.py,line=1,title=MPS%3A unsupported-dtype in double::Use ")
+    assert command.startswith("::error file=suite/a%2Cb%250A.py,line=1,title=MPS%3A unsupported-dtype in double::Low")
     assert "onerror" in result.out
     assert "##[" not in result.out
     markdown = MarkdownIt("commonmark").render((suite.folder / "a.md").read_text())
@@ -124,7 +193,7 @@ def test_a_script(suite, script, places):
     assert sorted(re.findall(r"(\w+\.py:\d+): ", result.out)) == places
 
 
-def test_a_script_that_checks_nothing_says_so(suite):
+def test_a_script_that_checks_nothing_is_red(suite):
     suite.write("work.py", "print('no torch')")
     result = suite.cli("run", "--audit", "work.py")
-    assert (result.code, "nothing was checked" in result.out) == (0, True), result
+    assert (result.code, "nothing was checked" in result.out) == (1, True), result

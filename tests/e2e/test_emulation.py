@@ -159,7 +159,7 @@ def test_what_cannot_be_emulated_skips(suite):
     suite.cli("report", "results.jsonl", "-o", "a.html")
     for name in ("a.md", "a.html"):
         assert re.search("Not checked by emulation.*Metal shaders.*6 tests", (suite.folder / name).read_text(), re.S)
-    assert "only a Mac can check" in (suite.folder / "a.html").read_text()
+    assert "show nothing about a Mac" in (suite.folder / "a.html").read_text()
 
 
 @pytest.mark.parametrize("options", [[], ["--doctest-continue-on-failure"]], ids=["first", "all"])

@@ -11,7 +11,9 @@ EMULATED = ("--device=mps", "--mps-emulate")
 
 @pytest.fixture
 def written_for_cuda(suite):
-    suite.write("library.py", "import torch\ndef sees_cuda(): return torch.cuda.is_available()\ndef name(): return 'cuda'")
+    suite.write(
+        "library.py", "import torch\ndef sees_cuda(): return torch.cuda.is_available()\ndef name(): return 'cuda'"
+    )
     suite.write(
         "tests/helpers.py",
         """

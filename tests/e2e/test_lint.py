@@ -27,7 +27,9 @@ def test_it_needs_no_torch_and_goes_on_past_a_file_that_does_not_parse(suite):
 
 
 def test_suspicions_and_unused_ignores_are_shown_and_fail_nothing(suite):
-    suite.write("lib.py", "def f(x): return x.double()\ny = 1  # mps: ignore[device-picker]\nz = 2  # mps: ignore[tpyo]")
+    suite.write(
+        "lib.py", "def f(x): return x.double()\ny = 1  # mps: ignore[device-picker]\nz = 2  # mps: ignore[tpyo]"
+    )
     assert "lib.py:1" not in suite.cli("lint").out
     result = suite.cli("lint", "--suspicions")
     assert result.code == 0
@@ -64,7 +66,9 @@ def test_an_entry_is_dropped_only_by_a_run_that_could_have_seen_it(suite):
 @pytest.mark.parametrize("encode", [lambda s: codecs.BOM_UTF8 + s.replace("\n", "\r\n").encode(), str.encode])
 def test_files_read_as_people_save_them(suite, encode):
     (suite.folder / "lib.py").write_bytes(encode(LIBRARY))
-    (suite.folder / "mps-known-findings.txt").write_bytes(encode("@FORMAT 1\n\n\tlib.py::blur\tHard-Coded-CUDA Lint 1\n"))
+    (suite.folder / "mps-known-findings.txt").write_bytes(
+        encode("@FORMAT 1\n\n\tlib.py::blur\tHard-Coded-CUDA Lint 1\n")
+    )
     result = suite.cli("lint")
     assert (result.code, "1 more is known" in result.out) == (0, True), result
 

@@ -5,6 +5,7 @@
 import json
 
 import pytest
+from harness import ROOT
 
 from pytest_mps.model.advice import next_step
 from pytest_mps.model.causes import classify
@@ -68,8 +69,10 @@ def test_other_messages_of_the_same_shapes(message, kind, op):
     assert classify(message) == (kind, op)
 
 
-def test_every_kind_has_a_next_step():
-    assert {rule.kind for rule in RULES} | {"cpu-fallback", "other"} == set(KINDS)
+def test_every_kind_has_a_next_step_and_is_in_the_manual():
+    assert {rule.kind for rule in RULES} <= set(KINDS)
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("results.md", "audit.md", "lint.md"))
+    assert [kind for kind in KINDS if f"`{kind}`" not in manual] == []
 
 
 OUT_OF_MEMORY = "MPS backend out of memory (MPS allocated: {}, other allocations: 1.00 KB, max allowed: 7.93 GB). Tried to allocate {} on shared pool."

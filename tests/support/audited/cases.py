@@ -122,6 +122,23 @@ def test_a_new_module_keeps_the_buffer_that_it_loads():
     assert counter.count == 3
 
 
+def test_errors_that_the_library_might_catch():
+    assert library.branch_for_a_mac(torch.ones(2)).shape == library.catches_another_error(torch.ones(2)).shape
+
+
+def test_the_tests_float64_hides_none_of_the_librarys():
+    assert library.spells_float64(torch.ones(2, dtype=torch.float64)).sum() == 4
+
+
+def test_an_error_that_only_the_device_has():
+    assert library.knows_two_devices(torch.ones(2)).sum() == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_for_cuda_needs_mps():
+    assert library.for_a_gpu_test(torch.ones(2).cuda()).is_cuda
+
+
 def test_without_the_library():
     assert torch.ones(2).double().sum() == 2
 

@@ -217,3 +217,33 @@ class WithBuffer(torch.nn.Module):
     def __init__(self, start):
         super().__init__()
         self.register_buffer("count", torch.tensor(start))
+
+
+def branch_for_a_mac(x):
+    try:
+        return torch.special.airy_ai(x)
+    except NotImplementedError:
+        return torch.special.airy_ai(x.cpu()) + x  # FIX device-mismatch
+
+
+def catches_another_error(x):
+    try:
+        return torch.special.airy_ai(x)  # FIX missing-op
+    except KeyError:
+        return x
+
+
+def spells_float64(x):
+    return x + torch.ones(2, dtype=torch.float64).to(x.device)  # FIX unsupported-dtype
+
+
+def knows_two_devices(x):
+    return x * {"cpu": 1, "cuda": 2}[x.device.type]  # FIX device-error
+
+
+def for_a_gpu_test(x):
+    return x + torch.ones(2)  # FIX device-mismatch
+
+
+def never_tested(x):
+    return x.cuda()  # FIX hard-coded-cuda
