@@ -65,6 +65,12 @@ class TorchCall:
         return self.name == "cpu" or self.kwargs.get("device") is not None
 
     @property
+    def names_a_dtype(self) -> bool:
+        """Whether its result's dtype is that of an argument, and not that of its data."""
+        given = self.args[1:] if self.name in ("to", "type_as") else ()
+        return any(isinstance(value, torch.dtype | torch.Tensor) for value in (*given, self.kwargs.get("dtype")))
+
+    @property
     def involves_mps(self) -> bool:
         values = (*self.args, *self.kwargs.values())
         return any(tensor.is_mps for tensor in self.tensors) or any(map(is_mps_device, values))

@@ -36,7 +36,7 @@ class Doubles:
             # Whoever calls a method named `double` has asked for it.
             if not any(frame.f_code.co_name in _CASTS[:2] for frame in stack.library_frames(self._project)):
                 self._collector.add(refusal._replace(origin=(stack.place.filename, spelled.node.lineno, _COMES_FROM)))
-        elif inputs and not follows:
+        elif inputs and not (follows or call.names_a_dtype):
             self._moved(inputs[0], refusal, stack)
         elif not (follows or self._test_uses_them(stack) or self._library_holds_them(stack)):
             self._collector.add(refusal)

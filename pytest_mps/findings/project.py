@@ -8,6 +8,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +55,11 @@ class Project(dict[str, str]):
             return TEST if filename.startswith("<doctest ") else ""
         if is_runner(filename) or not filename.endswith(".py"):
             return ""
-        if installed := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
-            package = installed[1].partition("/")[0].removesuffix(".py")
+        if installed := self._installed_as(filename):
+            package = installed.partition("/")[0].removesuffix(".py")
             if package in _GO_BETWEENS or package.startswith("pytest_"):
                 return ""
-            if not self._source_of(installed[1]):
+            if not self._source_of(installed):
                 return DEPENDENCY
         elif filename.startswith(_folders_of_go_betweens()):
             return ""
@@ -69,14 +70,23 @@ class Project(dict[str, str]):
         in_test_folder = _TEST_FOLDERS.intersection(folders) or (not folders and path.parent.name in _TEST_FOLDERS)
         return TEST if is_test or in_test_folder else LIBRARY
 
+    def _installed_as(self, filename: str) -> str:
+        """Return a file's path within the folder that an installer has put it in. Empty if it is not installed."""
+        if in_environment := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
+            return in_environment[1]
+        path, root = Path(filename), Path(self._root)
+        # As `pip install --target` leaves it.
+        targets = (folder for folder in path.parents if str(folder) in sys.path and not root.is_relative_to(folder))
+        return next((path.relative_to(folder).as_posix() for folder in targets if _holds_distributions(folder)), "")
+
     def _source_of(self, installed: str) -> str:
         """Return the project's file of which `installed` is a copy, as tox and `pip install .` make."""
         candidates = (installed, f"src/{installed}")
         return next((path for path in candidates if os.path.isfile(os.path.join(self._root, path))), "")
 
     def shown(self, filename: str) -> str:
-        if installed := _INSTALLED.fullmatch(filename.replace(os.sep, "/")):
-            return self._source_of(installed[1]) or installed[1]
+        if installed := self._installed_as(filename):
+            return self._source_of(installed) or installed
         return shown_path(filename, self._root)
 
     def source(self, filename: str) -> Source | None:
@@ -125,3 +135,8 @@ def _folders_of_go_betweens() -> tuple[str, ...]:
     packages = (vars(sys.modules[name]) for name in _GO_BETWEENS if sys.modules.get(name))
     folders = [sysconfig.get_path("stdlib"), *(path for package in packages for path in package.get("__path__", ()))]
     return tuple(folder + os.sep for folder in folders)
+
+
+@cache
+def _holds_distributions(folder: Path) -> bool:
+    return any(folder.glob("*.dist-info"))

@@ -99,9 +99,11 @@ class Ranking:
         return found + ran if self.tests else found
 
     def support_totals(self) -> str:
-        totals = Counter(row.status for row in (self.review.support if self.review else ()))
+        rows = self.review.support if self.review else ()
+        totals, reasons = Counter(row.status for row in rows), Counter(r.why for r in rows if r.status == NOT_CHECKED)
         parts = f"{totals[WORKS]:,} work, {totals[BREAKS]:,} break, {totals[NOT_CHECKED]:,} not checked"
-        return f"Public functions and classes on a Mac: {parts}." if totals else ""
+        commonest = "".join(f" (for {number:,}, {why})" for why, number in reasons.most_common(1))
+        return f"Public functions and classes on a Mac: {parts}{commonest}." if rows else ""
 
     def closing_lines(self, updated: bool, update_command: str) -> Iterator[str]:
         """Yield what has been fixed, the totals and the verdict."""

@@ -27,7 +27,8 @@ def audited(suite):
     (suite.folder / "cases.py").rename(suite.folder / "test_cases.py")
     dependency = (suite.folder / "dependency.py").read_text()
     (suite.folder / "dependency.py").unlink()
-    suite.env["PYTHONPATH"] += f":{suite.write('env/site-packages/dependency.py', dependency).parent}"
+    suite.write("env/dependency-1.dist-info/METADATA", "Name: dependency\nVersion: 1\n")
+    suite.env["PYTHONPATH"] += f":{suite.write('env/dependency.py', dependency).parent}"
     return suite
 
 
@@ -36,7 +37,7 @@ def test_exactly_the_marked_lines_are_found(audited, mode):
     result = audited.run("--mps-audit", *mode, "-W", "error")
     assert set(result.outcomes.values()) == {"pass"}, result
     assert sites_in(result) == marked(audited.folder / "library.py", "FIX")
-    assert sites_in(result, "dependency") == marked(audited.folder / "env/site-packages/dependency.py", "APART")
+    assert sites_in(result, "dependency") == marked(audited.folder / "env/dependency.py", "APART")
     assert not sites_in(result, "test")
     assert result.code == 1
     assert "Lines in dependencies (1):\n  dependency.py:" in result.out

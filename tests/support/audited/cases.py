@@ -128,6 +128,7 @@ def test_errors_that_the_library_might_catch():
 
 def test_the_tests_float64_hides_none_of_the_librarys():
     assert library.spells_float64(torch.ones(2, dtype=torch.float64)).sum() == 4
+    assert library.casts_its_table(torch.ones(2, dtype=torch.float64)).sum() == 4
 
 
 def test_an_error_that_only_the_device_has():

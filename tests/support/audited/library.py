@@ -247,3 +247,8 @@ def for_a_gpu_test(x):
 
 def never_tested(x):
     return x.cuda()  # FIX hard-coded-cuda
+
+
+def casts_its_table(x):
+    table = torch.ones(2, dtype=torch.float64)
+    return table.to(device=x.device, dtype=x.dtype) + table.to(x)
