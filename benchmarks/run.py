@@ -5,6 +5,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import auditing
 import manifest
 import memory
 import overheads
@@ -16,7 +17,7 @@ BENCHMARKS = {
     for function in (
         *(peers.tiny, peers.kornia, memory.memory, peers.aborting, peers.listed),
         *(overheads.inactive, overheads.scale, overheads.tracer, updating.recording, updating.importing),
-        manifest.matching,
+        *(auditing.audit, auditing.lint, manifest.matching),
     )
 }
 _PACKAGES = ("pytest", "torch", "pytest-xdist", "pytest-forked", "pytest-isolate", "pytest-isolated")
@@ -38,7 +39,7 @@ def main() -> None:
     for name in (name for name in BENCHMARKS if name in (args.names or BENCHMARKS)):
         print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            folder = args.kornia if name in ("kornia", "memory") else Path(scratch)
+            folder = args.kornia if name in ("kornia", "memory", "audit", "lint") else Path(scratch)
             for line in BENCHMARKS[name](folder, args.rounds) if folder else ["left out: give --kornia=FOLDER"]:
                 print(f"  {line}", flush=True)
 

@@ -8,6 +8,7 @@ import torch
 from pytest_mps.compat.torch import in_functorch_transform, is_jit_tracing, is_wrapper, tree_map
 
 CPU, MPS = torch.device("cpu"), torch.device("mps", 0)
+_TEMPLATE_POSITIONS = {"to": 1, "type_as": 1, "_parse_to": 0}
 _ASSIGNING = frozenset(
     f"__{name}__"
     for name in (
@@ -65,10 +66,15 @@ class TorchCall:
         return self.name == "cpu" or self.kwargs.get("device") is not None
 
     @property
+    def template(self) -> torch.Tensor | None:
+        """The tensor whose device it is to take, as in `y.to(x)` and `module.to(x)`."""
+        position = _TEMPLATE_POSITIONS.get(self.name)
+        return None if position is None else next(iter(tensors_in(self.args[position : position + 1])), None)
+
+    @property
     def names_a_dtype(self) -> bool:
         """Whether its result's dtype is that of an argument, and not that of its data."""
-        given = self.args[1:] if self.name in ("to", "type_as") else ()
-        return any(isinstance(value, torch.dtype | torch.Tensor) for value in (*given, self.kwargs.get("dtype")))
+        return self.template is not None or any(type(v) is torch.dtype for v in (*self.args, *self.kwargs.values()))
 
     @property
     def involves_mps(self) -> bool:

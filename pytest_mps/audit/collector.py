@@ -12,7 +12,7 @@ import torch
 from pytest_mps.audit.calls import TorchCall
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.spelling import Spelling
-from pytest_mps.audit.stack import Place, Stack, place_of
+from pytest_mps.audit.stack import Place, Stack, outwards, place_of
 from pytest_mps.compat.torch import current_autograd_node, next_node_number, node_number
 from pytest_mps.findings.project import Project
 from pytest_mps.model.finding import LIBRARY, RUN, TEST, Finding
@@ -151,7 +151,9 @@ class Collector:
                 self._origins.place(tensor)
             if origin.is_to_blame:
                 made = (origin.place.filename, origin.place.line, "The CPU tensor comes from")
-                refusal = Refusal(stack.place, "device-mismatch", op, fix=_mismatch_fix(origin.place), error=_MIXED)
+                refusal = Refusal(
+                    stack.place, "device-mismatch", op, fix=_mismatch_fix(origin.place, stack), error=_MIXED
+                )
                 self.from_library(stack, refusal._replace(origin=made if made[0] else None), origin.owner == LIBRARY)
 
     def from_library(self, stack: Stack, refusal: Refusal, is_its_own: bool = True) -> None:
@@ -172,12 +174,13 @@ class Collector:
         return self._forward_calls[position][1] if position < len(self._forward_calls) else Place()
 
 
-def _mismatch_fix(made: Place) -> str:
-    """Return the advice for a CPU tensor, which depends on where it was made."""
+def _mismatch_fix(made: Place, stack: Stack) -> str:
+    """Return the advice for a CPU tensor, which depends on whether it was made for later use."""
+    maker = made.code.co_name if made.code and all(f.f_code is not made.code for f in outwards(stack.caller)) else ""
     return {
         "__init__": 'Let it move with its module: self.register_buffer("name", tensor, persistent=False)',
         "<module>": "Move the constant where it is used: CONSTANT.to(x.device)",
-    }.get(made.code.co_name if made.code else "", "Make it where the other tensor is: device=x.device")
+    }.get(maker, "Make it where the other tensor is: device=x.device")
 
 
 def _errors_behind(failure: BaseException) -> list[BaseException]:

@@ -94,11 +94,12 @@ class AuditMode(TorchFunctionMode):
             return
         if self.modules.waiting:
             self.modules.move_finished()
-        first = call.args[0] if call.args else None
-        if isinstance(first, Tensor) and first.is_cpu:
-            stack = Stack.now(self._project)
-            if origins.of(first, stack).owner == TEST and _is_direct(stack):
-                origins.place(first)
+        template = call.template
+        for tensor in (*call.args[:1], template):
+            if isinstance(tensor, Tensor) and tensor.is_cpu:
+                stack = Stack.now(self._project)
+                if origins.of(tensor, stack).owner == TEST and (tensor is template or _is_direct(stack)):
+                    origins.place(tensor)
 
     def _run(self, call: TorchCall) -> Any:
         try:

@@ -140,6 +140,10 @@ def test_for_cuda_needs_mps():
     assert library.for_a_gpu_test(torch.ones(2).cuda()).is_cuda
 
 
+def test_a_tensor_from_the_library_is_placed_before_anything_follows_it():
+    assert library.layer_follows(library.signal()).shape == library.tensor_follows(library.signal()).shape
+
+
 def test_without_the_library():
     assert torch.ones(2).double().sum() == 2
 

@@ -252,3 +252,15 @@ def never_tested(x):
 def casts_its_table(x):
     table = torch.ones(2, dtype=torch.float64)
     return table.to(device=x.device, dtype=x.dtype) + table.to(x)
+
+
+def signal():
+    return torch.ones(2)
+
+
+def layer_follows(x):
+    return torch.nn.Linear(2, 2).to(x)(x.view(-1))
+
+
+def tensor_follows(x):
+    return torch.ones(2).to(x) + x.view(-1)
