@@ -11,6 +11,7 @@ from pytest_mps.audit.stack import Place, arguments_of, contents
 from pytest_mps.compat.torch import DisableTorchFunction
 from pytest_mps.findings.project import Project
 from pytest_mps.model.advice import special_advice
+from pytest_mps.model.device_names import as_device
 from pytest_mps.model.finding import TEST
 from pytest_mps.model.kinds import NO_CUDA
 
@@ -25,18 +26,22 @@ def refusal_behind(error: BaseException, project: Project) -> tuple[Refusal, lis
         if role := project[step.tb_frame.f_code.co_filename]:
             steps = [] if role == TEST else [*steps, step]
         step = step.tb_next
-    if not steps or _was_given_both_devices(steps[0]):
+    if not steps or _is_the_tests_doing(steps):
         return None
     last, text = steps[-1], "".join(traceback.format_exception_only(error)).strip()
     place = Place(last.tb_frame.f_code.co_filename, last.tb_lineno, last.tb_frame.f_code, last.tb_lasti)
     kind = "hard-coded-cuda" if re.search(NO_CUDA, text, re.IGNORECASE) else "device-error"
-    refusal = Refusal(place, kind, "", text.splitlines()[0][:_NOTE_CHARS], special_advice(text))
+    refusal = Refusal(place, kind, "", f"{text.splitlines()[0][:_NOTE_CHARS].rstrip('.')}.", special_advice(text))
     return refusal, [(step.tb_frame.f_code.co_filename, step.tb_frame.f_code.co_firstlineno) for step in steps]
 
 
-def _was_given_both_devices(entry: TracebackType) -> bool:
-    """Return whether the test has passed a CPU tensor beside device ones, as a Mac's user would not."""
+def _is_the_tests_doing(steps: list[TracebackType]) -> bool:
+    """Return whether the test has asked for CUDA itself, or mixed CPU and device tensors, as a Mac's user would not."""
     with DisableTorchFunction():
-        given = contents(arguments_of(entry.tb_frame).values())
-        devices = {value.device.type for value in given if isinstance(value, torch.Tensor) and value.dim()}
-    return devices >= {"cpu", "mps"}
+        arguments = arguments_of(steps[0].tb_frame).values()
+        devices = {
+            value.device.type for value in contents(arguments) if isinstance(value, torch.Tensor) and value.dim()
+        }
+    # The first GPU means MPS in test code, so that one is the library's own default.
+    names_cuda = any(device and device.type == "cuda" and device.number for device in map(as_device, arguments))
+    return devices >= {"cpu", "mps"} or names_cuda or any(step.tb_frame.f_code.co_name == "cuda" for step in steps)

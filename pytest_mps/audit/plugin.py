@@ -124,6 +124,10 @@ class Audit:
         with auditor.on_cpu() as rerun, stand_in.suspended():
             run = self._run_once(item, nextitem)
         self._on_cpu = False
+        for refusal, functions in filter(None, refusals):
+            # A CPU lacks CUDA as a Mac does, so failing there too excuses every error but that one.
+            if refusal.kind == "hard-coded-cuda" or not (run.failed or on_device.gap):
+                self._found(auditor.collector.finding(refusal), functions)
         if run.failed and stand_in.was_asked_for() and run.lacked_cuda:
             run.turn_into_skip(item, "needs CUDA")
             return run, "CUDA itself"
@@ -132,8 +136,6 @@ class Audit:
             return run, on_device.gap or "a real device"
         if on_device.gap or run.failed or (run.skipped and not on_device.failed):
             return run, on_device.gap
-        for refusal, functions in filter(None, refusals):
-            self._found(auditor.collector.finding(refusal), functions)
         return run, "" if refusals and all(refusals) else "the CPU"
 
     @pytest.hookimpl(wrapper=True)

@@ -76,6 +76,13 @@ def truth_of(node: ast.expr | None, scope: Scope, depth: int = _DEEPEST) -> Trut
     return Truth.UNKNOWN
 
 
+def asks_for_cuda(condition: ast.AST, scope: Scope) -> bool:
+    """Return whether a condition, or a variable in it, asks if the machine has CUDA."""
+    parts = (value for node in ast.walk(condition) if isinstance(node, ast.expr) for value in scope.values(node))
+    names = (value.scope.imported_name(node) for value in parts if value.node for node in ast.walk(value.node))
+    return any(name in ("torch.cuda.is_available", "torch.cuda.device_count") for name in names)
+
+
 def _call(call: ast.Call, scope: Scope, depth: int) -> Truth:
     name = scope.imported_name(call.func)
     if name in _FALSE or name in _TRUE:

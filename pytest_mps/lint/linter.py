@@ -55,8 +55,7 @@ def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
     for filename in filenames:
         for hit, scope, reach in walks[filename].hits if filename in walks else ():
             if not (hit.rule == "cuda-package" and hit.op in own_names):
-                is_certain = hit.is_certain and reach is Reach.SURELY and callers.reach(scope) is Reach.SURELY
-                is_certain = is_certain and not (hit.rule == "hard-coded-cuda" and _class_tests_for_cuda(scope))
+                is_certain = hit.is_certain and reach is Reach.SURELY and _is_unguarded(hit, scope, callers)
                 findings.append(_finding(hit, filename, project)._replace(suspicion=not is_certain))
     return _one_for_each_cause(findings, project, filenames)
 
@@ -91,6 +90,13 @@ class _Callers:
     def _best_use(self, name: str, scope: Scope, depth: int) -> Reach:
         uses = (min(reach, self.reach(user, depth - 1)) for user, reach in self._uses[name] if user is not scope)
         return max(uses, default=Reach.SURELY)
+
+
+def _is_unguarded(hit: Hit, scope: Scope, callers: _Callers) -> bool:
+    """Return whether nothing outside a hit's function keeps a Mac from it. No flag makes a picker pick MPS."""
+    if hit.rule == "hard-coded-cuda" and _class_tests_for_cuda(scope):
+        return False
+    return callers.reach(scope) >= (Reach.MAYBE if hit.rule == "device-picker" else Reach.SURELY)
 
 
 def _class_tests_for_cuda(scope: Scope) -> bool:

@@ -6,43 +6,61 @@ from collections.abc import Iterator, Sequence
 from pytest_mps.findings.scopes import Function, Scope, statements_in
 from pytest_mps.findings.source import lines_of
 from pytest_mps.findings.values import literal_device, mentions_mps
-from pytest_mps.lint.conditions import Truth
+from pytest_mps.lint.conditions import Truth, asks_for_cuda
 from pytest_mps.lint.rules import Hit
+
+Values = Sequence[ast.expr | None]
 
 
 def check_expression(choice: ast.IfExp, truth: Truth, scope: Scope) -> Iterator[Hit]:
-    if _omits_mps([choice.body], [choice.orelse], truth, scope) and not _picks_mps_too(choice, scope):
+    if _omits_mps(choice, [choice.body], [choice.orelse], truth, scope):
         yield Hit(choice, "device-picker", "")
 
 
 def check_statement(choice: ast.If, following: Sequence[ast.stmt], truth: Truth, scope: Scope) -> Iterator[Hit]:
     """Check an `if` whose branches return or assign a device. What follows, or a default, may stand for its `else`."""
     for statement in choice.body:
-        if not isinstance(statement, ast.Return | ast.Assign) or not _device(statement.value, scope):
-            continue
         if isinstance(statement, ast.Return):
             others = [other.value for other in (*choice.orelse, *following) if isinstance(other, ast.Return)][:1]
+        elif isinstance(statement, ast.Assign):
+            others = _rivals(statement, scope) if literal_device(statement.value, scope) or truth is Truth.FALSE else []
         else:
-            rivals = (node for node in statements_in(scope.node) if isinstance(node, ast.Assign))
-            others = [node.value for node in rivals if node is not statement and _targets(node) & _targets(statement)]
-        if _omits_mps([statement.value], others, truth, scope) and not _picks_mps_too(choice, scope):
+            continue
+        if _omits_mps(choice, [statement.value], others, truth, scope):
             yield Hit(choice.test, "device-picker", "")
             return
 
 
-def _omits_mps(
-    if_true: Sequence[ast.expr | None], if_false: Sequence[ast.expr | None], truth: Truth, scope: Scope
-) -> bool:
-    first, second = ({_device(node, scope) for node in branch} for branch in (if_true, if_false))
-    picks = (first == {"cuda"} and "cpu" in second) or (first == {"cpu"} and "cuda" in second and truth is Truth.TRUE)
-    # It drops the device that it was asked for, unless that is CUDA.
-    drops = truth is Truth.FALSE and first == {"given"} and second == {"cpu"}
-    return picks or drops
+def _rivals(assignment: ast.Assign, scope: Scope) -> list[ast.expr | None]:
+    """Return what else its target is set to: by a parameter's default, or by another statement of the same scope."""
+    bound = scope.bindings.get(getattr(assignment.targets[0], "id", ""), ())
+    others = (node for node in statements_in(scope.node) if isinstance(node, ast.Assign) and node is not assignment)
+    targets = _targets(assignment)
+    return [*(v.node for v in bound if v.is_parameter), *(node.value for node in others if _targets(node) & targets)]
 
 
-def _device(node: ast.expr | None, scope: Scope) -> str:
-    is_given = isinstance(node, ast.Call) and scope.imported_name(node.func) == "torch.device"
-    return literal_device(node, scope) or ("given" if is_given else "")
+def _omits_mps(choice: ast.If | ast.IfExp, if_true: Values, if_false: Values, truth: Truth, scope: Scope) -> bool:
+    first, second = ({literal_device(node, scope) for node in branch} for branch in (if_true, if_false))
+    if first == {"cpu"}:
+        if truth is Truth.TRUE:
+            picks = "cuda" in second or (_may_be_devices(if_false, scope) and asks_for_cuda(choice.test, scope))
+        else:
+            # It falls back from a CUDA that it has chosen itself.
+            starts = {literal_device(value.node, value.scope) for node in if_false for value in scope.values(node)}
+            picks = "cuda" in starts and asks_for_cuda(choice.test, scope)
+    elif "cpu" in second:
+        # Whatever it was asked for, or calls the GPU, a Mac gets the CPU.
+        drops = truth is Truth.FALSE and _may_be_devices(if_true, scope) and asks_for_cuda(choice.test, scope)
+        picks = first == {"cuda"} or drops
+    else:
+        return False
+    return picks and not _picks_mps_too(choice, scope)
+
+
+def _may_be_devices(values: Values, scope: Scope) -> bool:
+    """Return False for None and for a function, which `map_location` takes to leave tensors where they were."""
+    given = (node for node in values if node and getattr(node, "value", True) is not None)
+    return any(not isinstance(node, ast.Lambda) and literal_device(node, scope) != "cpu" for node in given)
 
 
 def _targets(tree: ast.AST) -> set[str]:

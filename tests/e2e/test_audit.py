@@ -148,6 +148,27 @@ def test_what_works_and_what_is_not_checked(suite, mode):
     assert re.search(r"^\|.*calls_broken.*\| breaks \|", (suite.folder / "a.md").read_text(), re.MULTILINE)
 
 
+def test_cuda_that_the_library_raises_on_is_a_finding_unless_the_test_has_asked_for_it(suite):
+    suite.write(
+        "library.py",
+        """
+        def under_a_flag(x, flag): return x.cuda() if flag else x
+        def move(x, device): return x.to(device)
+        class Holder:
+            def cuda(self, x): return x.cuda()
+        """,
+    )
+    suite.tests("""
+        import library, torch
+        pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+        def test_flag(): library.under_a_flag(torch.ones(2), True)
+        def test_second_gpu(): library.move(torch.ones(2), "cuda:1")
+        def test_method(): library.Holder().cuda(torch.ones(2))
+    """)
+    result = suite.run("--mps-audit")
+    assert (result.counts, sites_in(result)) == ({"skipped": 3}, {("library.py", 1, "hard-coded-cuda")}), result
+
+
 def test_an_audit_that_checks_nothing_is_red(suite):
     suite.write("library.py", "def add(x, y): return x + y")
     suite.tests("import library\ndef test_it(): library.add(1, 2)")

@@ -94,6 +94,17 @@ EXAMPLES = {
             if gpu:  # FIX device-picker
                 device = "cuda"
             return device
+        def by_another_name(): return "gpu" if torch.cuda.device_count() else "cpu"  # FIX device-picker
+        def drops_what_is_asked(name):
+            if "cuda" in name and torch.cuda.is_available():  # FIX device-picker
+                return torch.device(name)
+            return torch.device("cpu")
+        def falls_back(device="cuda"):
+            if not torch.cuda.is_available():  # FIX device-picker
+                device = "cpu"
+            return device
+        def called_under_a_flag(gpu):
+            return by_return() if gpu else None
     """,
     "pickers that do no harm": """
         def with_mps():
@@ -104,6 +115,10 @@ EXAMPLES = {
             if torch.accelerator.is_available():
                 return torch.accelerator.current_accelerator()
             return "cuda" if torch.cuda.is_available() else "cpu"
+        def keeps_what_is_asked(device):
+            if device == "cuda" and not torch.cuda.is_available():
+                device = "cpu"
+            return device
         def location(path): return torch.load(path, map_location=None if torch.cuda.is_available() else "cpu")
     """,
     "autocast": """
