@@ -12,8 +12,10 @@ from pytest_mps.lint.rules import Hit
 Values = Sequence[ast.expr | None]
 
 
-def check_expression(choice: ast.IfExp, truth: Truth, scope: Scope) -> Iterator[Hit]:
-    if _omits_mps(choice, [choice.body], [choice.orelse], truth, scope):
+def check_expression(choice: ast.IfExp, parent: ast.AST | None, truth: Truth, scope: Scope) -> Iterator[Hit]:
+    # Weights that are loaded to the CPU are then copied to wherever their model is.
+    is_for_loading = isinstance(parent, ast.keyword) and parent.arg == "map_location"
+    if not is_for_loading and _omits_mps(choice, [choice.body], [choice.orelse], truth, scope):
         yield Hit(choice, "device-picker", "")
 
 

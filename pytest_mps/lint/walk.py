@@ -98,12 +98,12 @@ class Walk:
             for name in f"{package}.{alias.name}".split("."):
                 self._use(module_key(name), reach)
 
-    def _expression(self, node: ast.AST, reach: Reach) -> None:
+    def _expression(self, node: ast.AST, reach: Reach, parent: ast.AST | None = None) -> None:
         if isinstance(node, ast.Name | ast.Constant):
             return
         if isinstance(node, ast.IfExp):
             truth = truth_of(node.test, self._scope)
-            self._keep(pickers.check_expression(node, truth, self._scope), reach and Reach.SURELY)
+            self._keep(pickers.check_expression(node, parent, truth, self._scope), reach and Reach.SURELY)
             self._expression(node.test, reach)
             self._expression(node.body, reach.under(truth))
             self._expression(node.orelse, reach.under(truth.negated()))
@@ -117,7 +117,7 @@ class Walk:
                 self._use(_last_name(node.func), reach)
                 self._keep(rules.check_call(node, self._scope), reach)
             for child in ast.iter_child_nodes(node):
-                self._expression(child, self._reach_within(node, child, reach))
+                self._expression(child, self._reach_within(node, child, reach), node)
 
     def _reach_within(self, parent: ast.AST, child: ast.AST, reach: Reach) -> Reach:
         """Return less for a lambda's body and under a comprehension's conditions."""

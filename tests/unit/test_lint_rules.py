@@ -119,6 +119,7 @@ EXAMPLES = {
             if device == "cuda" and not torch.cuda.is_available():
                 device = "cpu"
             return device
+        def loads(path): return torch.load(path, map_location="cuda" if torch.cuda.is_available() else "cpu")
         def location(path): return torch.load(path, map_location=None if torch.cuda.is_available() else "cpu")
     """,
     "autocast": """
