@@ -8,7 +8,7 @@ import torch
 
 from pytest_mps.audit.collector import Code, Refusal
 from pytest_mps.audit.stack import Place, arguments_of, contents
-from pytest_mps.compat.torch import DisableTorchFunction
+from pytest_mps.compat.torch import DisableTorchFunction, is_compiler_error
 from pytest_mps.findings.project import Project
 from pytest_mps.model.advice import special_advice
 from pytest_mps.model.device_names import as_device
@@ -26,7 +26,8 @@ def refusal_behind(error: BaseException, project: Project) -> tuple[Refusal, lis
         if role := project[step.tb_frame.f_code.co_filename]:
             steps = [] if role == TEST else [*steps, step]
         step = step.tb_next
-    if not steps or _is_the_tests_doing(steps):
+    # No call in compiled code is seen, so whose tensor has caused its error is not known.
+    if not steps or is_compiler_error(error) or _is_the_tests_doing(steps):
         return None
     last, text = steps[-1], "".join(traceback.format_exception_only(error)).strip()
     place = Place(last.tb_frame.f_code.co_filename, last.tb_lineno, last.tb_frame.f_code, last.tb_lasti)

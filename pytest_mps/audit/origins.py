@@ -6,7 +6,7 @@ import torch
 
 from pytest_mps.audit.calls import TorchCall, across, is_plain
 from pytest_mps.audit.spelling import Spelling
-from pytest_mps.audit.stack import Place, Stack
+from pytest_mps.audit.stack import Place, Stack, arguments_of, contents
 from pytest_mps.compat.torch import in_functorch_transform
 from pytest_mps.emulation.limits.row import DOUBLES
 from pytest_mps.findings.project import Project
@@ -85,11 +85,20 @@ class Origins:
         # A cast to float64 is an origin of its own.
         if inputs and (result.dtype not in DOUBLES or any(tensor.dtype in DOUBLES for tensor in on_cpu)):
             return inputs[0]
-        # A Mac's user would have set a device that came in a variable to mps.
-        is_given = not inputs and call.names_a_device and not self._spelling.names_cpu(stack.place, True)
-        if is_given and not self._has_only_mps(stack):
+        if not inputs and self._is_the_users_choice(call, stack):
             return _BLAMELESS
         return Origin(stack.role, stack.place, stack.visit)
+
+    def _is_the_users_choice(self, call: TorchCall, stack: Stack) -> bool:
+        """Return whether a call's device came in a variable, which a Mac's user would have set to mps."""
+        if call.names_a_device:
+            return not self._spelling.names_cpu(stack.place, True) and not self._has_only_mps(stack)
+        if "device" not in call.kwargs or not self.placing:
+            return False
+        # It is None. With a tensor to follow, the library has forgotten to pass that tensor's device on.
+        arguments = arguments_of(stack.entry) if stack.entry else {}
+        given = contents(value for name, value in arguments.items() if name != "self")
+        return not any(isinstance(value, torch.Tensor) for value in given)
 
     def _has_only_mps(self, stack: Stack) -> bool:
         """Return whether the test has passed only device tensors. If not, the library may be following them."""

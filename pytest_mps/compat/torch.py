@@ -1,5 +1,6 @@
 """Every use of a private part of torch, but for what `emulation/runtime.py` adds to it. Importing this loads torch."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -86,3 +87,9 @@ def mps_was_forked() -> bool:
 def mps_is_available_now() -> bool:
     """Ask without the cache that `torch.backends.mps.is_available` keeps."""
     return bool(native._mps_is_available())
+
+
+def is_compiler_error(error: BaseException) -> bool:
+    """Return whether an error comes from `torch.compile`, or from code that TorchScript runs."""
+    dynamo = getattr(sys.modules.get("torch._dynamo.exc"), "TorchDynamoException", ())
+    return isinstance(error, dynamo) or "failed in the TorchScript interpreter" in str(error)

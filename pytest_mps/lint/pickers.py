@@ -23,7 +23,8 @@ def check_statement(choice: ast.If, following: Sequence[ast.stmt], truth: Truth,
     """Check an `if` whose branches return or assign a device. What follows, or a default, may stand for its `else`."""
     for statement in choice.body:
         if isinstance(statement, ast.Return):
-            others = [other.value for other in (*choice.orelse, *following) if isinstance(other, ast.Return)][:1]
+            rest = statements_in(ast.Module([*choice.orelse, *following], []))
+            others = [other.value for other in rest if isinstance(other, ast.Return)]
         elif isinstance(statement, ast.Assign):
             others = _rivals(statement, scope) if literal_device(statement.value, scope) or truth is Truth.FALSE else []
         else:

@@ -26,7 +26,7 @@ __all__ = ["CAN_GUARD", "disable_core_dumps", "fcntl", "move_high", "real_os", "
 def require_guard(feature: str) -> None:
     """Raise InputError if `feature`, which starts and watches processes, cannot work on this system."""
     if not CAN_GUARD:
-        raise InputError(f"{feature} does not work on Windows. Use Linux, WSL or macOS.")
+        raise InputError(f"{feature} does not work on Windows. Use Linux or WSL.")
 
 
 def move_high(descriptor: int) -> int:

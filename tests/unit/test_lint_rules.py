@@ -103,6 +103,11 @@ EXAMPLES = {
             if not torch.cuda.is_available():  # FIX device-picker
                 device = "cpu"
             return device
+        def by_count():
+            if torch.cuda.device_count() == 0:  # FIX device-picker
+                return "cpu"
+            elif torch.cuda.device_count() == 1:
+                return "cuda:0"
         def called_under_a_flag(gpu):
             return by_return() if gpu else None
     """,

@@ -144,6 +144,10 @@ def test_a_tensor_from_the_library_is_placed_before_anything_follows_it():
     assert library.layer_follows(library.signal()).shape == library.tensor_follows(library.signal()).shape
 
 
+def test_a_device_of_none():
+    assert library.Prior().sample().shape == library.forgets_to_pass_the_device(torch.ones(2)).shape
+
+
 def test_without_the_library():
     assert torch.ones(2).double().sum() == 2
 

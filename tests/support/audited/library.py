@@ -264,3 +264,20 @@ def layer_follows(x):
 
 def tensor_follows(x):
     return torch.ones(2).to(x) + x.view(-1)
+
+
+def draw(device=None):
+    return torch.rand(2, device=device)
+
+
+def forgets_to_pass_the_device(x):
+    return x + draw()  # FIX device-mismatch
+
+
+class Prior(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(2))
+
+    def sample(self, device=None):
+        return draw(device) * self.scale
