@@ -2,20 +2,19 @@
 
 import ast
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_mps.findings.project import Project
 from pytest_mps.findings.scopes import MODULE, Scope
 from pytest_mps.findings.source import UNREADABLE, Source
+from pytest_mps.lint.callers import Callers
 from pytest_mps.lint.conditions import Reach
 from pytest_mps.lint.rules import Hit
-from pytest_mps.lint.walk import Walk, module_key
+from pytest_mps.lint.walk import Walk
 from pytest_mps.model.finding import LIBRARY, LINT, TEST, Finding
 
 _NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
-_CALLERS_FOLLOWED = 4
 
 
 def library_files(paths: Iterable[Path], project: Project) -> list[str]:
@@ -51,7 +50,7 @@ def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
             walks[filename] = Walk(project.source(filename) or Source(Path(filename).read_bytes()))
         except (OSError, *UNREADABLE) as error:
             findings += [_unreadable(project.shown(filename), error)] if filename in filenames else []
-    callers, own_names = _Callers(walks), {package.stem for package in packages}
+    callers, own_names = Callers(walks, packages), {package.stem for package in packages}
     for filename in filenames:
         for hit, scope, reach in walks[filename].hits if filename in walks else ():
             if not (hit.rule == "cuda-package" and hit.op in own_names):
@@ -60,39 +59,7 @@ def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
     return _one_for_each_cause(findings, project, filenames)
 
 
-class _Callers:
-    """Tells whether a scope is used unguarded anywhere. Uses are matched by name alone, which errs towards yes."""
-
-    def __init__(self, walks: dict[str, Walk]) -> None:
-        self._uses: dict[str, list[tuple[Scope, Reach]]] = defaultdict(list)
-        self._modules: dict[Scope, Path] = {}
-        self._known: dict[tuple[Scope, int], Reach] = {}
-        for filename, walk in walks.items():
-            self._modules[walk.module] = Path(filename)
-            for (name, scope), reach in walk.uses.items():
-                self._uses[name].append((scope, reach))
-
-    def reach(self, scope: Scope, depth: int = _CALLERS_FOLLOWED) -> Reach:
-        """Return the reach of a scope's first line. What the project never uses is there for its users."""
-        if depth and (scope, depth) not in self._known:
-            own = [self._best_use(name, scope, depth) for name in self._names(scope)]
-            self._known[scope, depth] = min([*own, self.reach(scope.parent, depth) if scope.parent else Reach.SURELY])
-        return self._known.get((scope, depth), Reach.SURELY)
-
-    def _names(self, scope: Scope) -> Iterator[str]:
-        path = self._modules[scope.module]
-        if scope.parent is None:
-            yield module_key(path.parent.name if path.stem == "__init__" else path.stem)
-        # torch and Python call these themselves.
-        elif (name := scope.name.rpartition(".")[2]) not in ("forward", "backward") and not name.endswith("__"):
-            yield name
-
-    def _best_use(self, name: str, scope: Scope, depth: int) -> Reach:
-        uses = (min(reach, self.reach(user, depth - 1)) for user, reach in self._uses[name] if user is not scope)
-        return max(uses, default=Reach.SURELY)
-
-
-def _is_unguarded(hit: Hit, scope: Scope, callers: _Callers) -> bool:
+def _is_unguarded(hit: Hit, scope: Scope, callers: Callers) -> bool:
     """Return whether nothing outside a hit's function keeps a Mac from it. No flag makes a picker pick MPS."""
     if hit.rule == "hard-coded-cuda" and _class_tests_for_cuda(scope):
         return False

@@ -204,6 +204,24 @@ def test_exactly_the_marked_lines_are_found(tmp_path, name):
     assert found == wanted
 
 
+@pytest.mark.parametrize(
+    ("module", "init", "is_certain"),
+    [
+        ("model.py", "", True),
+        ("model.py", "try:\n    from . import model\nexcept ImportError: ...", False),
+        ("cupy/linalg.py", "", False),
+        ("triton_ops.py", "", False),
+        ("triton_ops.py", "from .triton_ops import blur", True),
+    ],
+)
+def test_a_module_is_as_guarded_as_its_imports(tmp_path, module, init, is_certain):
+    (path := tmp_path / "lib" / module).parent.mkdir(parents=True)
+    (path.parent / "__init__.py").write_text("from . import linalg")
+    (tmp_path / "lib/__init__.py").write_text(init)
+    path.write_text("import cupy")
+    assert [not finding.suspicion for finding in lint([str(path)], Project(tmp_path))] == [is_certain]
+
+
 def test_a_finding_has_its_span_in_characters_its_function_and_its_origin(tmp_path):
     text = "import torch\nWIDE = torch.float64\nclass Net:\n    def forward(self, é): return é.to(WIDE)\n"
     (found,) = findings_in(tmp_path, text)
