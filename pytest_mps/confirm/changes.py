@@ -44,6 +44,7 @@ def confirm(run: NextRun, say: Callable[[str], None], runs_ahead: bool) -> dict[
     try:
         while crashes.settle() or failures.settle():
             pass
+        crashes.release_bystanders()
     except OutOfTime:
         say("The search has used up its time.")
         crashes.give_up()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from pytest_mps.confirm.bisect import Culprits
 from pytest_mps.confirm.dependencies import least_needed, tests_parted_from_dependencies
+from pytest_mps.confirm.expiry import can_share
 from pytest_mps.confirm.next_run import NextRun
 from pytest_mps.confirm.rerunner import is_crash, same
 from pytest_mps.confirm.state import PARTED, USE_RETRIES, ConfirmationState, confirmed, flaky
@@ -31,6 +32,8 @@ class Crashes:
         self._runs_ahead = runs_ahead
         self._victims: dict[int, Record] = {}
         self._tried_alone: set[int] = set()
+        # The sets of tests that have been isolated to stop a crash, in order.
+        self._isolated: list[list[int]] = []
         self._gone = self._given_up = False
 
     def settle(self) -> bool:
@@ -119,6 +122,7 @@ class Crashes:
         for blame in self._culprits.of_crash(victim, lambda test: test not in self._victims):
             if blame and self._state.isolate(blame):
                 self._say(f"Isolating {count(len(blame[victim]), 'test')}.")
+                self._isolated.append(blame[victim])
                 return True
         self.give_up()
         return False
@@ -136,6 +140,12 @@ class Crashes:
                 self._try_alone(test)
             self.give_up()
         return True
+
+    def release_bystanders(self) -> None:
+        """Undo each isolation that later ones have made needless. A crash that moves can mislead the search."""
+        for tests in self._isolated[:-1] if not self._given_up else ():
+            if can_share(self._run, tests):
+                self._state.acquit(tests)
 
     def give_up(self) -> None:
         """Leave the victims unlisted, with the advice to retry crashes."""

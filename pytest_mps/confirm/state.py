@@ -89,6 +89,10 @@ class ConfirmationState:
             self.blamed[victim] += tests
         return works
 
+    def acquit(self, tests: list[int]) -> None:
+        for culprits in self.blamed.values():
+            culprits[:] = [test for test in culprits if test not in tests]
+
     def _run_alone(self, culprits: set[int]) -> bool:
         """Return whether each culprit ends alone as it did in company, or better."""
         run = self._run

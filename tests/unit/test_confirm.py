@@ -79,6 +79,14 @@ def test_no_healthy_test_is_listed_and_no_faulty_one_is_hidden(seeds):
     assert advised < 30
 
 
+@pytest.mark.parametrize("seed", [2869, 6519])
+def test_a_bystander_that_a_moving_crash_has_made_a_suspect_is_not_isolated(seed):
+    steps_of, _, isolated, _ = confirmed(draw_suite(random.Random(seed)), seed)
+    harmful = {nodeid for nodeid, steps in steps_of.items() if any(step.startswith(("leak", "wear")) for step in steps)}
+    assert isolated
+    assert {nodeid.partition("::")[0] for nodeid in isolated} <= {nodeid.partition("::")[0] for nodeid in harmful}
+
+
 def test_both_polluters_of_a_victim_are_isolated():
     _, listed, isolated, advice = confirmed([[[["leak 0"]], [["leak 0"]], [["fails_after 0"]]]])
     assert (listed, isolated, advice) == ({}, {"test_0.py::test_0[0]", "test_0.py::test_1[0]"}, [])
