@@ -32,7 +32,7 @@ __tracebackhide__ = True
 
 
 class Auditor:
-    """The parts of an audit, wired together. `report` is told of each finding, once in each run of a test."""
+    """The parts of an audit, wired together. `report` is told of findings, as `Collector` describes."""
 
     def __init__(
         self, project: Project, report: Callable[[Finding, list[Code]], object], is_script: bool = False

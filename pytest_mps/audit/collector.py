@@ -5,6 +5,7 @@ import builtins
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from types import CodeType
 from typing import NamedTuple
 
 import torch
@@ -28,6 +29,8 @@ NO_NUMPY = (
 Code = tuple[str, int]
 # The lines of the library's frames during a call.
 Callers = tuple[tuple[str, int], ...]
+# A function, a file and line that is to blame for something in it, and a kind.
+Cause = tuple[CodeType | None, str, int, str]
 
 
 class Refusal(NamedTuple):
@@ -38,7 +41,7 @@ class Refusal(NamedTuple):
     op: str
     note: str = ""
     fix: str = ""
-    # A file, a line and what happens there. Refusals with one origin are one cause.
+    # A file, a line and what happens there. Within a function, refusals with one origin are one cause.
     origin: tuple[str, int, str] | None = None
     # The name and the text of what a Mac raises, if it raises.
     error: tuple[str, str] | None = None
@@ -65,18 +68,20 @@ class Collector:
         report: Callable[[Finding, list[Code]], object],
         is_script: bool,
     ) -> None:
-        """`report` is given each finding, and the functions that were running."""
+        """`report` is given each finding and the functions that were running, again for each new set of those."""
         self._project, self._origins, self._spelling, self._report = project, origins, spelling, report
         # A script's own lines are the user's to fix, even where it plays the part of a test.
         self.is_script = is_script
         self.running = _Running()
-        self._reported: set[tuple[str, int, str]] = set()
+        self._findings: dict[Cause, Finding] = {}
+        self._reported: set[tuple[Finding, tuple[Code, ...]]] = set()
         self._forward_calls: list[tuple[int, Place]] = []
         self._raised: dict[Callers, _Raised] = {}
         # The calls whose error is known to reach the test. They go on with the CPU's result.
         self._repaired: set[Callers] = set()
 
     def start_test(self) -> None:
+        self._findings.clear()
         self._reported.clear()
         self._forward_calls.clear()
         self._raised.clear()
@@ -119,10 +124,12 @@ class Collector:
 
     def _keep(self, refusals: Sequence[Refusal], functions: list[Code]) -> None:
         for refusal in refusals:
-            causes = {(*place[:2], refusal.kind) for place in (refusal.place, refusal.origin) if place}
-            if causes.isdisjoint(self._reported):
-                self._report(self.finding(refusal), functions)
-            self._reported |= causes
+            causes = [(refusal.place.code, *line[:2], refusal.kind) for line in (refusal.place, refusal.origin) if line]
+            found = next(filter(None, map(self._findings.get, causes)), None) or self.finding(refusal)
+            self._findings.update(dict.fromkeys(causes, found))
+            if (found, tuple(functions)) not in self._reported:
+                self._reported.add((found, tuple(functions)))
+                self._report(found, functions)
 
     def finding(self, refusal: Refusal) -> Finding:
         place, kind, op, note, fix, origin, _ = refusal

@@ -53,10 +53,16 @@ class HeldRun:
         return any(re.search(NO_CUDA, text, re.IGNORECASE) for text in texts)
 
     @property
-    def causes(self) -> set[tuple[str, object]]:
+    def causes(self) -> set[str]:
         """The exception and the line of each failure."""
         errors = (data_of(report).error for report in self.reports if report.failed)
-        return {(error.exception, error.site) for error in errors if error}
+        return {
+            f"{error.exception} at {error.site.place}" if error.site else error.exception for error in errors if error
+        }
+
+    @property
+    def headline(self) -> str:
+        return min(self.causes, default="no error")
 
     def turn_into_skip(self, item: pytest.Item, reason: str) -> None:
         self._calls = [call for call in self._calls if call[0] != "pytest_exception_interact"]

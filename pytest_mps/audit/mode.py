@@ -139,8 +139,8 @@ class AuditMode(TorchFunctionMode):
             return result
         stack, is_double = Stack.now(self._project), result.dtype in DOUBLES
         if stack.role not in ("", TEST):
-            self.trace.add(stack, is_double or (self._doubles.test_has_them and not result.is_floating_point()))
-        self.reached |= self._collector.is_script or bool(self.trace.functions or self.trace.in_float64)
+            self.trace.add(stack, call, result)
+        self.reached = self.reached or self._collector.is_script or not self.trace.is_empty
         if result.requires_grad:
             self._collector.note_forward_call(stack.place)
         if is_double and not call.mixed:

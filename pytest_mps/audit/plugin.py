@@ -128,15 +128,17 @@ class Audit:
             # A CPU lacks CUDA as a Mac does, so failing there too excuses every error but that one.
             if refusal.kind == "hard-coded-cuda" or not (run.failed or on_device.gap):
                 self._found(auditor.collector.finding(refusal), functions)
-        if run.failed and stand_in.was_asked_for() and run.lacked_cuda:
+        if not run.failed:
+            is_explained = not on_device.failed or (refusals and all(refusals))
+            return run, on_device.gap or ("" if is_explained else f"the CPU (on the device: {on_device.headline})")
+        if stand_in.was_asked_for() and run.lacked_cuda:
             run.turn_into_skip(item, "needs CUDA")
             return run, "CUDA itself"
-        if run.failed and rerun.met_device and run.causes != on_device.causes:
-            run.turn_into_skip(item, "it chose the device as it was collected, and cannot be checked there")
-            return run, on_device.gap or "a real device"
-        if on_device.gap or run.failed or (run.skipped and not on_device.failed):
-            return run, on_device.gap
-        return run, "" if refusals and all(refusals) else "the CPU"
+        if run.causes != on_device.causes and (on_device.failed or rerun.met_device):
+            # Its first run may have left something behind, so this failure need not be its outcome on the CPU.
+            run.turn_into_skip(item, f"it cannot be audited: run again on the CPU, it fails with {run.headline}")
+            return run, on_device.gap or f"a fresh run on the CPU (on the device: {on_device.headline})"
+        return run, on_device.gap
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:

@@ -38,14 +38,12 @@ class EvidenceWriter:
                 self._new.append([kind, project.shown(fact[1]), *fact[2:]])
 
     def met(self, finding: Finding, functions: list[tuple[str, int]]) -> None:
-        if finding.ignored:
-            self._add("function", functions, NOT_CHECKED, f"it reaches the ignored line {finding.place}")
-        elif finding.kind != "cpu-fallback":
-            self._add("function", functions, BREAKS, f"{finding.kind} at {finding.place}")
+        if finding.kind != "cpu-fallback":
+            self._add("function", functions, BREAKS, finding.headline)
 
     def ran(self, trace: "Trace", doubt: str) -> None:
         """Note what a test has computed on the device. `doubt` says why that proves nothing, if so."""
-        self._add("function", trace.in_float64, NOT_CHECKED, "it ran only in the tests' float64")
+        self._add("function", trace.only_in_float64, NOT_CHECKED, "it ran only in the tests' float64")
         if doubt:
             self._add("function", trace.functions, NOT_CHECKED, doubt)
         else:
@@ -77,16 +75,17 @@ class Reviewer:
         review.read_baseline(config.rootpath / BASELINE_NAME)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for kind, path, *rest in getattr(report, _ATTRIBUTE, ()):
-            if kind == "module":
-                self._modules.add(path)
-            elif kind == "line":
-                self._evidence.lines.add((path, rest[0]))
-            else:
-                self._evidence.functions[path].add((rest[0], rest[1], rest[2]))
+        for fact in getattr(report, _ATTRIBUTE, ()):
+            match fact:
+                case ["module", path]:
+                    self._modules.add(path)
+                case ["line", path, line]:
+                    self._evidence.lines.add((path, line))
+                case ["function", path, first_line, status, why]:
+                    self._evidence.functions[path].add((first_line, status, why))
 
     def pytest_mps_test_finished(self, result: Result) -> None:
-        self._evidence.on_device |= result.record.on_device
+        self._evidence.on_device |= result.record.on_device and not result.record.unchecked
         for finding in result.record.sites:
             self._evidence.findings.setdefault(finding.identity, finding)
 

@@ -72,6 +72,9 @@ class Source:
             return range(line, line + 1)
         lines, first_inner = lines_of(around[-1]), next(iter(getattr(around[-1], "body", ())), None)
         head = range(lines.start, max(lines_of(first_inner).start, lines.start + 1)) if first_inner else lines
+        # Comments above the body are no part of the head.
+        while len(head) > 1 and self.text_of(head[-1])[:1] in ("", "#"):
+            head = head[:-1]
         return head if line in head else range(line, line + 1)
 
     def calls_at(self, line: int) -> list[ast.Call]:

@@ -76,6 +76,13 @@ def truth_of(node: ast.expr | None, scope: Scope, depth: int = _DEEPEST) -> Trut
     return Truth.UNKNOWN
 
 
+def has_items(iterable: ast.expr, scope: Scope) -> Truth:
+    """Return whether a loop runs. One over a Mac's CUDA devices does not."""
+    is_range = isinstance(iterable, ast.Call) and getattr(iterable.func, "id", "") == "range"
+    counts = getattr(iterable, "args", ())[:2] if is_range else ()
+    return Truth.FALSE if counts and truth_of(counts[-1], scope) is Truth.FALSE else Truth.EITHER
+
+
 def asks_for_cuda(condition: ast.AST, scope: Scope) -> bool:
     """Return whether a condition, or a variable in it, asks if the machine has CUDA."""
     parts = (value for node in ast.walk(condition) if isinstance(node, ast.expr) for value in scope.values(node))

@@ -8,9 +8,10 @@ from pathlib import PurePath
 
 from pytest_mps.findings.source import Source
 from pytest_mps.model.finding import Finding
-from pytest_mps.model.review import BREAKS, NOT_CHECKED, STATUSES, Support
+from pytest_mps.model.review import BREAKS, NOT_CHECKED, STATUSES, WORKS, Support
 
 _NOT_RUN = NOT_CHECKED, "no test ran it on the device"
+_CALLS = (".forward", ".__call__")
 
 
 @dataclass
@@ -38,17 +39,24 @@ class Evidence:
 
 
 def support_of(path: str, source: Source, evidence: Evidence, findings: Iterable[Finding]) -> Iterator[Support]:
-    """Yield a row for each public function and class of a file. A class has the best-founded status of its methods."""
-    seen: dict[str, set[tuple[str, str]]] = defaultdict(set)
-    for name, statuses in evidence.statuses(path, source).items():
-        seen[name.partition(".")[0]] |= statuses
+    """Yield a row for each public function and class of a file."""
+    seen = evidence.statuses(path, source)
     for finding in findings:
-        if finding.path == path and finding.breaks_library:
-            seen[finding.function.partition(".")[0]].add((BREAKS, f"{finding.kind} at {finding.place}"))
-    for name in sorted({scope.name for scope in source.scope.children.values()}):
+        if finding.path == path and finding._replace(ignored=False).breaks_library:
+            seen[finding.function].add((BREAKS, finding.headline))
+    for name, scope in sorted({scope.name: scope for scope in source.scope.children.values()}.items()):
         if _is_public(name, path, source):
-            status, why = min(seen[name] or [_NOT_RUN], key=lambda pair: (STATUSES.index(pair[0]), pair[1]))
+            status, why = _verdict(set().union(*(seen[part.name] for part in (scope, *scope.descendants()))))
+            # A class is there to be called, whatever its other methods do.
+            calls = [method.name for method in scope.children.values() if method.name.endswith(_CALLS)]
+            if status == WORKS and calls:
+                status, why = _verdict(set().union(*(seen[method] for method in calls)))
             yield Support(path, name, status, why)
+
+
+def _verdict(seen: set[tuple[str, str]]) -> tuple[str, str]:
+    """Return a status and why. One test that breaks it outweighs all others, and one in which it works the rest."""
+    return min(seen or [_NOT_RUN], key=lambda pair: (STATUSES.index(pair[0]), pair[1]))
 
 
 def _is_public(name: str, path: str, source: Source) -> bool:

@@ -102,7 +102,8 @@ class _Sight:
         statuses = self._ran.statuses(key.path, source)
         owner, _, name = key.function.rpartition(".")
         if key.function == MODULE or name == "__init__":
-            seen = set().union(*(found for function, found in statuses.items() if function.startswith(owner)))
+            prefix = owner and f"{owner}."
+            seen = set().union(*(found for function, found in statuses.items() if function.startswith(prefix)))
         else:
             seen = statuses[key.function]
         return any(status != NOT_CHECKED for status, _ in seen)

@@ -7,7 +7,7 @@ from typing import Any
 from pytest_mps.findings.scopes import Definition, Scope
 from pytest_mps.findings.source import Source
 from pytest_mps.lint import pickers, rules
-from pytest_mps.lint.conditions import Reach, Truth, truth_of
+from pytest_mps.lint.conditions import Reach, Truth, has_items, truth_of
 from pytest_mps.lint.rules import Hit
 
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -62,6 +62,8 @@ class Walk:
             is_guarded = bool(getattr(statement, "handlers", None)) or isinstance(statement, ast.Match)
             is_guarded |= any(self._suppresses(item.context_expr) for item in getattr(statement, "items", ()))
             inner = min(reach, Reach.MAYBE) if is_guarded else reach
+            if isinstance(statement, ast.For) and not statement.orelse:
+                inner = inner.under(has_items(statement.iter, self._scope))
             for _, value in ast.iter_fields(statement):
                 parts = value if isinstance(value, list) else [value]
                 if parts and isinstance(parts[0], ast.stmt):
@@ -124,6 +126,7 @@ class Walk:
         if isinstance(parent, ast.Lambda):
             return min(reach, Reach.MAYBE)
         for generator in () if isinstance(child, ast.comprehension) else getattr(parent, "generators", ()):
+            reach = reach.under(has_items(generator.iter, self._scope))
             for condition in generator.ifs:
                 reach = reach.under(truth_of(condition, self._scope))
         return reach

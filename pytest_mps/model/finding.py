@@ -63,6 +63,10 @@ class Finding(NamedTuple):
         return f"{self.path}:{self.line}"
 
     @property
+    def headline(self) -> str:
+        return f"{self.kind} at {self.place}{', which is ignored' if self.ignored else ''}"
+
+    @property
     def identity(self) -> tuple[str, int, str]:
         return self.path, self.line, self.kind
 

@@ -119,7 +119,7 @@ class Ranking:
         for heading, sites in self.sections().items():
             is_main = heading == TO_FIX
             shown = sites[: (50 if self.audit else 10) if is_main else 5]
-            yield f"{heading} ({len(sites):,}):"
+            yield f"{heading} ({len({ranked.site.place for ranked in sites}):,}):"
             for ranked in shown:
                 blocked = f", {count(len(ranked.tests), 'test')}" if ranked.tests else ""
                 yield f"  {ranked.site.place}: {ranked.cause}{blocked}"

@@ -123,13 +123,25 @@ def test_what_works_and_what_is_not_checked(suite, mode):
         def in_float64(x): return x + 3
         def in_a_failing_test(x): return x + 4
         def _private(x): return x + 5
+        def calls_it_too(x): return broken(x)
+        def ignored(x): return x.double().float()  # mps: ignore
+        def masks_float64(x): return (x > 0).sum()
+        TABLE = torch.ones(2)
+        def first_use(x): return x * TABLE
+        def second_use(x): return x - TABLE
+        class Net(torch.nn.Module):
+            def helper(self, x): return x + 6
+            def forward(self, x): return x + 7
         """,
     )
     suite.tests("""
         import library, torch
         def test_crashes(): faults.abort()
-        def test_it(): library.calls_broken(library._private(library.fine(torch.ones(2))))
-        def test_in_float64(): library.in_float64(torch.ones(2).double())
+        def test_it():
+            x = library.calls_broken(library._private(library.fine(torch.ones(2))))
+            library.second_use(library.first_use(library.ignored(library.calls_it_too(library.Net().helper(x)))))
+        WIDE = torch.ones(2).double()
+        def test_in_float64(): library.masks_float64(WIDE), library.in_float64(WIDE)
         def test_fails(): assert library.in_a_failing_test(torch.ones(1)) == 0
     """)
     result = suite.run("--mps-audit", "--mps-report=a.md", *mode)
@@ -143,8 +155,14 @@ def test_what_works_and_what_is_not_checked(suite, mode):
         "never_run_but_plain_to_see": ("breaks", "hard-coded-cuda at library.py:6"),
         "in_float64": ("not checked", "it ran only in the tests' float64"),
         "in_a_failing_test": ("not checked", "its tests fail"),
+        "calls_it_too": ("breaks", "device-mismatch at library.py:3"),
+        "ignored": ("breaks", "unsupported-dtype at library.py:11, which is ignored"),
+        "masks_float64": ("not checked", "it ran only in the tests' float64"),
+        "first_use": ("breaks", "device-mismatch at library.py:14"),
+        "second_use": ("breaks", "device-mismatch at library.py:15"),
+        "Net": ("not checked", "no test ran it on the device"),
     }
-    assert "on a Mac: 1 work, 3 break, " in result.out
+    assert "on a Mac: 1 work, 7 break, " in result.out
     assert re.search(r"^\|.*calls_broken.*\| breaks \|", (suite.folder / "a.md").read_text(), re.MULTILINE)
 
 
@@ -171,9 +189,17 @@ def test_cuda_that_the_library_raises_on_is_a_finding_unless_the_test_has_asked_
 
 def test_an_audit_that_checks_nothing_is_red(suite):
     suite.write("library.py", "def add(x, y): return x + y")
-    suite.tests("import library\ndef test_it(): library.add(1, 2)")
+    suite.tests("""
+        import library, torch
+        def test_without_tensors(): library.add(1, 2)
+        def test_only_for_the_cpu(): assert library.add(torch.ones(1), 1).is_cpu
+        def test_that_cannot_run_twice():
+            assert faults.times("run") == 1
+            assert library.add(torch.ones(1), 1).is_cpu
+    """)
     result = suite.run("--mps-audit")
-    assert (result.code, result.counts) == (1, {"passed": 1}), result
+    assert (result.code, result.counts) == (1, {"passed": 2, "skipped": 1}), result
+    assert "1 test needed the CPU (on the device: AssertionError at test_it.py:5)" in result.out
     assert "the audit has checked nothing" in result.out
     assert "No line to fix" not in result.out
 

@@ -37,6 +37,12 @@ def test_suspicions_and_unused_ignores_are_shown_and_fail_nothing(suite):
         assert shown in result.out
 
 
+def test_an_ignore_above_its_statement_is_reported(suite):
+    suite.write("lib.py", "def f(x):\n    # mps: ignore\n    return x.cuda()")
+    result = suite.cli("lint")
+    assert (result.code, "lib.py:2:7: unused-ignore" in result.out) == (1, True), result
+
+
 def test_only_new_findings_fail(suite):
     suite.write("lib.py", LIBRARY)
     suite.write("other.py", LIBRARY)

@@ -62,6 +62,10 @@ EXAMPLES = {
         def by_platform(x):
             if sys.platform != "darwin":
                 return x.cuda()
+        def by_loop():
+            for index in range(torch.cuda.device_count()):
+                torch.cuda.synchronize(index)
+            return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         def by_flag(x, use_gpu):
             if use_gpu:
                 return x.cuda()  # MAYBE hard-coded-cuda
