@@ -85,7 +85,7 @@ class Reviewer:
                     self._evidence.functions[path].add((first_line, status, why))
 
     def pytest_mps_test_finished(self, result: Result) -> None:
-        self._evidence.on_device |= result.record.on_device and not result.record.unchecked
+        self._evidence.on_device |= result.record.on_device
         for finding in result.record.sites:
             self._evidence.findings.setdefault(finding.identity, finding)
 

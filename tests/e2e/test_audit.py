@@ -187,19 +187,26 @@ def test_cuda_that_the_library_raises_on_is_a_finding_unless_the_test_has_asked_
     assert (result.counts, sites_in(result)) == ({"skipped": 3}, {("library.py", 1, "hard-coded-cuda")}), result
 
 
-def test_an_audit_that_checks_nothing_is_red(suite):
+def test_tests_that_need_the_cpu_are_not_checked(suite):
     suite.write("library.py", "def add(x, y): return x + y")
     suite.tests("""
         import library, torch
-        def test_without_tensors(): library.add(1, 2)
         def test_only_for_the_cpu(): assert library.add(torch.ones(1), 1).is_cpu
         def test_that_cannot_run_twice():
             assert faults.times("run") == 1
             assert library.add(torch.ones(1), 1).is_cpu
     """)
     result = suite.run("--mps-audit")
-    assert (result.code, result.counts) == (1, {"passed": 2, "skipped": 1}), result
-    assert "1 test needed the CPU (on the device: AssertionError at test_it.py:5)" in result.out
+    assert (result.code, result.counts) == (0, {"passed": 1, "skipped": 1}), result
+    assert "1 test needed the CPU (on the device: AssertionError at test_it.py:4)" in result.out
+    assert "on a Mac: 0 work, 0 break, " in result.out
+
+
+def test_an_audit_that_checks_nothing_is_red(suite):
+    suite.write("library.py", "def add(x, y): return x + y")
+    suite.tests("import library\ndef test_it(): library.add(1, 2)")
+    result = suite.run("--mps-audit")
+    assert (result.code, result.counts) == (1, {"passed": 1}), result
     assert "the audit has checked nothing" in result.out
     assert "No line to fix" not in result.out
 
