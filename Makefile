@@ -6,7 +6,7 @@ MARKS ?= not slow and not exhaustive
 WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 BIN = $(abspath $(VENV))/bin
 
-.PHONY: demo test lint bench campaign convergence conformance sweep
+.PHONY: demo test lint bench campaign convergence conformance sweep releases
 
 demo: $(VENV)/.package
 	@PATH="$(BIN):$$PATH" examples/demo.sh
@@ -35,6 +35,10 @@ conformance: $(VENV)/.tools
 
 sweep: $(VENV)/.tools
 	"$(BIN)/python" -m pytest tests/support/sweep.py --device=mps --mps-emulate -n auto --dist worksteal $(ARGS)
+
+releases: $(VENV)/.tools
+	"$(BIN)/python" scripts/derive_releases.py "$(VENV)/wheels" $(ARGS)
+	"$(BIN)/python" scripts/derive_lacking_functions.py
 
 $(VENV)/.package: pyproject.toml
 	@scripts/make-venv.sh "$(VENV)" $(PYTHON)

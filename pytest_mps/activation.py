@@ -13,7 +13,7 @@ from pytest_mps import integrations
 from pytest_mps.compat.pytest import stop_capturing, terminal_writer
 from pytest_mps.config import stale_results
 from pytest_mps.config.settings import read_settings
-from pytest_mps.devices.variables import FALLBACK_VARIABLE, fallback_in_effect
+from pytest_mps.devices.variables import FALLBACK_VARIABLE, RELEASES_VARIABLE, fallback_in_effect
 from pytest_mps.integrations.xdist import worker_globals
 from pytest_mps.model.errors import InputError
 from pytest_mps.protocol.invocation import Invocation
@@ -79,6 +79,9 @@ class Activation:
             too_late = "torch" in sys.modules and (wanted == "off") != (fallback_in_effect() == "off")
             value = "0" if wanted == "off" else "1"
             os.environ[FALLBACK_VARIABLE] = self._invocation.environ[FALLBACK_VARIABLE] = value
+        if releases := self._settings.torch:
+            too_late |= "torch" in sys.modules and os.environ.get(RELEASES_VARIABLE) != releases
+            os.environ[RELEASES_VARIABLE] = self._invocation.environ[RELEASES_VARIABLE] = releases
         if self._settings.emulate:
             from pytest_mps.emulation import build, loader
 

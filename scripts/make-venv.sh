@@ -3,7 +3,7 @@
 set -eu
 folder=$1
 shift
-[ $# -gt 0 ] || set -- python3 python3.13 python3.12 python3.11 python3.10 python3.14
+[ $# -gt 0 ] || set -- python3 python3.13 python3.12 python3.11 python3.10 python3.14 python3.15
 
 # Apple's python3 is 3.9.
 new_enough() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }

@@ -17,6 +17,7 @@ from pytest_mps.audit.stack import Place, Stack, outwards, place_of
 from pytest_mps.compat.torch import current_autograd_node, next_node_number, node_number
 from pytest_mps.findings.project import Project
 from pytest_mps.model.finding import LIBRARY, RUN, TEST, Finding
+from pytest_mps.model.releases import Release
 
 __tracebackhide__ = True
 _MOST_FORWARD_CALLS = 200_000
@@ -29,8 +30,8 @@ NO_NUMPY = (
 Code = tuple[str, int]
 # The lines of the library's frames during a call.
 Callers = tuple[tuple[str, int], ...]
-# A function, a file and line that is to blame for something in it, and a kind.
-Cause = tuple[CodeType | None, str, int, str]
+# A function, a file and line that is to blame for something in it, a kind, and the releases.
+Cause = tuple[CodeType | None, str, int, str, tuple[Release, ...]]
 
 
 class Refusal(NamedTuple):
@@ -45,6 +46,9 @@ class Refusal(NamedTuple):
     origin: tuple[str, int, str] | None = None
     # The name and the text of what a Mac raises, if it raises.
     error: tuple[str, str] | None = None
+    releases: tuple[Release, ...] = ()
+    # It holds in the newest release of our tables, and the installed one is newer.
+    is_unconfirmed: bool = False
 
 
 class _Raised(NamedTuple):
@@ -124,7 +128,11 @@ class Collector:
 
     def _keep(self, refusals: Sequence[Refusal], functions: list[Code]) -> None:
         for refusal in refusals:
-            causes = [(refusal.place.code, *line[:2], refusal.kind) for line in (refusal.place, refusal.origin) if line]
+            causes = [
+                (refusal.place.code, *line[:2], refusal.kind, refusal.releases)
+                for line in (refusal.place, refusal.origin)
+                if line
+            ]
             found = next(filter(None, map(self._findings.get, causes)), None) or self.finding(refusal)
             self._findings.update(dict.fromkeys(causes, found))
             if (found, tuple(functions)) not in self._reported:
@@ -132,21 +140,32 @@ class Collector:
                 self._report(found, functions)
 
     def finding(self, refusal: Refusal) -> Finding:
-        place, kind, op, note, fix, origin, _ = refusal
+        place, kind, op, note, fix, origin, _, releases, is_unconfirmed = refusal
         found = self._project.finding(place.filename, place.span(self._project), kind, op=op, note=note, fix=fix)
+        found = found._replace(releases=tuple(map(str, releases)), suspicion=is_unconfirmed)
         if origin and origin[:2] != place[:2]:
             source = self._project.source(origin[0])
             ignored = found.ignored or (source is not None and source.is_ignored(origin[1], kind))
             found = found._replace(origins=(self._project.related(*origin),), ignored=ignored)
         return found._replace(finder=RUN, role=LIBRARY if found.role == TEST else found.role)
 
-    def refusal(self, kind: str, op: str, error: tuple[str, str] | None, note: str = "") -> None:
+    def refusal(
+        self,
+        kind: str,
+        op: str,
+        error: tuple[str, str] | None,
+        note: str = "",
+        releases: Iterable[Release] = (),
+        is_unconfirmed: bool = False,
+    ) -> None:
         """Report that a Mac would have refused the running operator."""
+        refusal = Refusal(Place(), kind, op, note, releases=tuple(releases), is_unconfirmed=is_unconfirmed)
         node = current_autograd_node()
         if node is not None and self.running.call is None:
-            self.add(Refusal(self._forward_place(node_number(node)), kind, op, f"In the backward pass. {note}".strip()))
+            place, note = self._forward_place(node_number(node)), f"In the backward pass. {note}".strip()
+            self.add(refusal._replace(place=place, note=note))
         else:
-            self.add(Refusal(Stack.now(self._project).place, kind, op, note, error=error))
+            self.add(refusal._replace(place=Stack.now(self._project).place, error=None if is_unconfirmed else error))
 
     def mismatch(self, tensors: Sequence[torch.Tensor], op: str) -> None:
         """Report a call that has CPU tensors among those on the device, if the library has made them."""

@@ -54,7 +54,7 @@ class Audit:
 
     def _found(self, finding: Finding, functions: list[tuple[str, int]]) -> None:
         if not self._on_cpu:
-            self._findings.setdefault(finding.identity, finding)
+            self._findings[finding.identity] = self._findings.get(finding.identity, finding).joined_with(finding)
             self._evidence.met(finding, functions)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -79,8 +79,7 @@ class Audit:
         if self._auditor and (run.failed or (run.skipped and (run.gap or skips_for_device))):
             final, unchecked = self._rerun_on_cpu(self._auditor, run, item, nextitem)
         if trace:
-            failure = "its tests fail" if run.errors or run.failed else ""
-            self._evidence.ran(trace, f"its tests need {unchecked}" if unchecked else failure)
+            self._evidence.ran(trace, self._doubt(run, unchecked))
         for report in final.reports[-1:]:
             findings = tuple(self._findings.values())
             attach(report, data_of(report)._replace(sites=findings, on_device=reached, unchecked=unchecked))
@@ -89,6 +88,14 @@ class Audit:
         final.log(item)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+    def _doubt(self, run: HeldRun, unchecked: str) -> str:
+        """Return why a test's run on the device does not show that its functions work, if it does not."""
+        if unchecked:
+            return f"its tests need {unchecked}"
+        if any(finding.suspicion for finding in self._findings.values()):
+            return "its tests pass a limit of an older torch"
+        return "its tests fail" if run.errors or run.failed else ""
 
     def _start_on_device(self, item: pytest.Item) -> None:
         for_cpu = self._devices.is_meant_for_cpu(item)

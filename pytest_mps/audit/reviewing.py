@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_mps.devices.variables import releases_in_effect
+from pytest_mps.emulation import build
 from pytest_mps.lint import review
 from pytest_mps.lint.evidence import Evidence
 from pytest_mps.lint.linter import library_files, top_package
@@ -38,7 +40,7 @@ class EvidenceWriter:
                 self._new.append([kind, project.shown(fact[1]), *fact[2:]])
 
     def met(self, finding: Finding, functions: list[tuple[str, int]]) -> None:
-        if finding.kind != "cpu-fallback":
+        if finding.kind != "cpu-fallback" and not finding.suspicion:
             self._add("function", functions, BREAKS, finding.headline)
 
     def ran(self, trace: "Trace", doubt: str) -> None:
@@ -86,11 +88,13 @@ class Reviewer:
 
     def pytest_mps_test_finished(self, result: Result) -> None:
         self._evidence.on_device |= result.record.on_device
+        known = self._evidence.findings
         for finding in result.record.sites:
-            self._evidence.findings.setdefault(finding.identity, finding)
+            known[finding.identity] = known.get(finding.identity, finding).joined_with(finding)
 
     def pytest_mps_review(self, whole: bool, update: bool) -> Review:
         root, project = self._config.rootpath, project_of(self._config)
         self._evidence.whole = whole
         packages = {top_package(root / path) for path in self._modules}
-        return review.review(library_files(packages, project), project, root, self._evidence, update=update)
+        releases = releases_in_effect(build.locate().torch_version)
+        return review.review(library_files(packages, project), project, root, releases, self._evidence, update=update)

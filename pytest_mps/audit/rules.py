@@ -12,10 +12,11 @@ from pytest_mps.audit.threads import Threads
 from pytest_mps.audit.wrong_results import WRONG_RESULTS
 from pytest_mps.compat.torch import DisableTorchFunction, current_autograd_node
 from pytest_mps.emulation.limits import always_falls_back, limits_of
-from pytest_mps.emulation.limits.row import NONDETERMINISTIC, Arguments, Limit, Trigger
+from pytest_mps.emulation.limits.row import NONDETERMINISTIC, RELEASES, Arguments, Limit, Trigger
 from pytest_mps.emulation.rules import Answer, Rules, arguments_of
 from pytest_mps.emulation.table import Table
 from pytest_mps.findings.project import Project
+from pytest_mps.model.releases import NEWEST, Span
 
 # A Mac waits for the device in these, since the CPU needs their result.
 _WAITING = ("_local_scalar_dense", "equal", "nonzero", "masked_select")
@@ -23,8 +24,12 @@ _WAITING = ("_local_scalar_dense", "equal", "nonzero", "masked_select")
 
 def extra_rows() -> list[Limit]:
     """Return the calls that the shim must ask about in an audit, besides the limits."""
-    watching = partial(Limit, releases=range(0), source="", message="", example="")
+    watching = partial(Limit, releases=Span(NEWEST), source="", message="", example="")
     return [*WRONG_RESULTS, watching(_WAITING), watching(("copy",), trigger=Trigger.SCALAR)]
+
+
+def _is_about_dtype(row: Limit) -> bool:
+    return bool(row.dtypes) or row.error == "TypeError"
 
 
 class AuditRules(Rules):
@@ -51,7 +56,9 @@ class AuditRules(Rules):
     def no_kernel(self, operator: str, details: list[Any]) -> Answer:
         error = super().no_kernel(operator, details)
         if error[:1] == ["NotImplementedError"]:
-            self._collector.refusal("missing-op", operator, (error[0], error[1]))
+            self._collector.refusal(
+                "missing-op", operator, (error[0], error[1]), "", self._releases_that_refuse(operator)
+            )
         elif not error and not always_falls_back(operator.partition("::")[2]):
             self._collector.refusal("cpu-fallback", operator, None)
         return []
@@ -81,15 +88,18 @@ class AuditRules(Rules):
             self._note_waits(arguments)
             exceeded = [(row, text) for row in limits_of(arguments.operator) if (text := row.objection(arguments, met))]
             for row, text in exceeded:
-                if row.dtypes or row.error == "TypeError":
-                    self._collector.refusal("unsupported-dtype", operator, (row.error, text), text)
+                if _is_about_dtype(row):
+                    self._exceeded(row, "unsupported-dtype", operator, (row.error, text), text)
                 elif row.trigger is not Trigger.MIXED and row.error != NONDETERMINISTIC:
-                    self._collector.refusal("unsupported-argument", operator, (row.error, text), text)
+                    self._exceeded(row, "unsupported-argument", operator, (row.error, text), text)
             for row in self._wrong_results.get(arguments.operator, ()):
                 if (text := row.objection(arguments, met)) and not self._is_the_tests_scalar(row, arguments):
-                    self._collector.refusal("wrong-result", operator, None, f"{text} See {row.source}")
-            mixed = (text for row, text in exceeded if row.trigger is Trigger.MIXED and row.error != "TypeError")
+                    self._exceeded(row, "wrong-result", operator, None, f"{text} See {row.source}")
+            mixed = (text for row, text in exceeded if row.trigger is Trigger.MIXED and not _is_about_dtype(row))
             return self._mixed(operator, arguments, text) if (text := next(mixed, "")) else []
+
+    def _exceeded(self, row: Limit, kind: str, operator: str, error: tuple[str, str] | None, note: str) -> None:
+        self._collector.refusal(kind, operator, error, note, row.releases.known, is_unconfirmed=RELEASES[0] > NEWEST)
 
     def _is_the_tests_scalar(self, row: Limit, arguments: Arguments) -> bool:
         if row.trigger is not Trigger.OFFSET_SCALAR:

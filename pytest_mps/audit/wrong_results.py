@@ -15,20 +15,19 @@ from pytest_mps.emulation.limits.row import (
     COMPLEX,
     DOUBLES,
     HALVES,
-    RELEASE,
     Arguments,
     Limit,
     Trigger,
-    between,
-    since,
 )
+from pytest_mps.model.releases import Span, between, since
 
 _FRAME = 2**16
+_READS_PAST_THE_END = "On an M1 or M2, a product with an inner size of 32,767 or more adds in foreign memory."
 
 
 def _row(
     operators: tuple[str, ...],
-    releases: range,
+    releases: Span,
     issue: int,
     message: str,
     example: str,
@@ -83,6 +82,10 @@ def _broadcasts_right_side(a: Arguments) -> bool:
     return bool(math.prod(a.A.shape[:-2]) > 1 and a.B.dim() <= 2 and a.B.shape != a.A.shape[:-1])
 
 
+def _has_long_inner_size(left: torch.Tensor, right: torch.Tensor) -> bool:
+    return left.is_floating_point() and left.shape[-1] >= 32767 and min(left.shape[-2], right.shape[-1]) >= 16
+
+
 def _reaches_late_rows(a: Arguments) -> bool:
     return bool(a.self.numel() > 2**31 and a.dim == 0 and int(a.index.max()) * (a.self.numel() // len(a.self)) >= 2**31)
 
@@ -90,7 +93,7 @@ def _reaches_late_rows(a: Arguments) -> bool:
 _ROWS = (
     _row(
         ("constant_pad_nd",),
-        between(9, 14),
+        between("2.9", "2.14"),
         194922,
         "Padding the depth of a 5-D tensor whose frames have 65,536 elements or more corrupts it. Pad it as 4-D.",
         "F.pad(x(1, 1, 2, 256, 256), (0, 0, 0, 0, 2, 0))",
@@ -98,7 +101,7 @@ _ROWS = (
     ),
     _row(
         ("reflection_pad3d", "replication_pad3d"),
-        between(9, 14),
+        between("2.9", "2.14"),
         195147,
         "Padding the depth of a 5-D tensor whose frames have 65,536 elements or more corrupts it. Pad it as 4-D.",
         "F.pad(x(1, 1, 2, 256, 256), (0, 0, 0, 0, 1, 0), 'replicate')",
@@ -106,7 +109,7 @@ _ROWS = (
     ),
     _row(
         ("reflection_pad1d_backward",),
-        between(13, 14),
+        between("2.13", "2.14"),
         196949,
         "The gradient of reflection padding is wrong for over 65,536 samples. Pad with flip and cat.",
         "F.pad(x(1, 1, 70000).requires_grad_(), (4, 4), 'reflect').sum().backward()",
@@ -115,7 +118,7 @@ _ROWS = (
     ),
     _row(
         ("_convolution",),
-        between(9, 13),
+        between("2.9", "2.13"),
         192212,
         "A convolution reads a sliced weight as if it were packed. Call .contiguous() on the weight.",
         "F.conv2d(x(1, 2, 4, 4), x(2, 2, 3, 3, 3)[:, :, 1])",
@@ -123,7 +126,7 @@ _ROWS = (
     ),
     _row(
         ("adaptive_max_pool2d",),
-        between(9, 13),
+        between("2.9", "2.13"),
         190064,
         "Adaptive max pooling uses even windows where the sizes do not divide. Use sizes that do, or the CPU.",
         "F.adaptive_max_pool2d(x(1, 1, 5, 5), 3)",
@@ -135,7 +138,7 @@ _ROWS = (
     ),
     _row(
         ("add", "sub", "mul", "div"),
-        between(12, 13),
+        between("2.7", "2.13"),
         187117,
         "A CPU scalar that is an element of a larger tensor is read as that tensor's first. Use .item().",
         "x(3) + torch.arange(5.0)[4]",
@@ -144,7 +147,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        between(13, 13),
+        between("2.13", "2.13"),
         189961,
         "A copy to the CPU between views with the same gaps fills the gaps. Call .contiguous() on the source.",
         "cpu(20)[::2].copy_(x(20)[::2])",
@@ -155,7 +158,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        between(13, 13),
+        between("2.13", "2.13"),
         194344,
         "A slice that changes dtype on its way to the CPU is read from the wrong place. Use .cpu().to(dtype).",
         "x(128, dtype=half)[64:].to('cpu', float32)",
@@ -164,7 +167,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        between(13, 13),
+        between("2.13", "2.13"),
         189563,
         "A copy into a CPU slice of a narrower dtype overwrites its source. Use .cpu() on the source first.",
         "cpu(10, dtype=half)[2:].copy_(x(8))",
@@ -173,7 +176,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        since(14),
+        between("2.14", "2.14"),
         197715,
         "A copy from the device into float64 writes nothing. Use .cpu().double().",
         "x(8).to('cpu', float64)",
@@ -182,7 +185,7 @@ _ROWS = (
     ),
     _row(
         ("native_layer_norm",),
-        between(13, 13),
+        between("2.13", "2.13"),
         190054,
         "Layer norm of half precision misreads float32 parameters. Give them the input's dtype.",
         "F.layer_norm(x(2, 8, dtype=bfloat16), [8], x(8), x(8))",
@@ -191,7 +194,7 @@ _ROWS = (
     ),
     _row(
         ("linear",),
-        between(12, 13),
+        between("2.12", "2.13"),
         189495,
         "A linear layer with a bias mixes up batches after the first 65,536. Flatten the input to 2-D.",
         "F.linear(x(65537, 2, 2), x(2, 2), x(2))",
@@ -201,7 +204,7 @@ _ROWS = (
     ),
     _row(
         ("lstm",),
-        between(13, 13),
+        between("2.13", "2.13"),
         190057,
         "A stacked LSTM with a dropout of 1 gives NaN. Put nn.Dropout between single layers.",
         "torch.nn.LSTM(2, 2, 2, dropout=1.0, device='mps')(x(3, 1, 2))",
@@ -209,7 +212,7 @@ _ROWS = (
     ),
     _row(
         ("lstm",),
-        between(13, 13),
+        between("2.13", "2.13"),
         190056,
         "The gradients of a stacked LSTM leave out its dropout. Put nn.Dropout between single layers.",
         "torch.nn.LSTM(2, 2, 2, dropout=0.5, device='mps')(x(3, 1, 2))",
@@ -217,7 +220,7 @@ _ROWS = (
     ),
     _row(
         ("baddbmm",),
-        between(13, 13),
+        between("2.13", "2.13"),
         187521,
         "With beta=0, a NaN or infinity in the ignored input spreads. Use bmm, or zeros in place of empty.",
         "torch.baddbmm(x(1, 1, 1) * torch.nan, x(1, 1, 1), x(1, 1, 1), beta=0)",
@@ -225,7 +228,7 @@ _ROWS = (
     ),
     _row(
         ("_index_put_impl",),
-        between(13, 14),
+        between("2.9", "2.14"),
         195074,
         "Accumulating into a bool slice that is not aligned to 4 elements writes too early. Use uint8.",
         "x(8, dtype=bool)[1:].index_put_((x(1, dtype=long),), x(1, dtype=bool), accumulate=True)",
@@ -233,8 +236,35 @@ _ROWS = (
         dtypes=BOOL,
     ),
     _row(
+        ("scatter_add", "index_add"),
+        between("2.9", "2.14"),
+        195074,
+        "Accumulating into a bool slice that is not aligned to 4 elements writes too early. Use uint8.",
+        "x(8, dtype=bool)[1:].scatter_add_(0, x(1, dtype=long), x(1, dtype=bool))",
+        lambda a: a.in_place and a.self.storage_offset() % 4,
+        dtypes=BOOL,
+    ),
+    _row(
+        ("bmm", "baddbmm", "addbmm"),
+        since("2.7"),
+        195163,
+        f"{_READS_PAST_THE_END} Split the inner dimension, and add up the products.",
+        "torch.bmm(x(1, 16, 32767), x(1, 32767, 16))",
+        lambda a: _has_long_inner_size(*(a.tensors[:2] if a.operator == "bmm" else (a.batch1, a.batch2))),
+        trigger=Trigger.LARGE,
+    ),
+    _row(
+        ("mm", "addmm"),
+        between("2.7", "2.13"),
+        193487,
+        f"{_READS_PAST_THE_END} Split the inner dimension, and add up the products.",
+        "torch.mm(x(16, 40001), x(40001, 16))",
+        lambda a: _has_long_inner_size(a.self if a.operator == "mm" else a.mat1, a.mat2),
+        trigger=Trigger.LARGE,
+    ),
+    _row(
         ("_linalg_solve_ex",),
-        between(13, 13),
+        between("2.13", "2.13"),
         189134,
         "With one right side for a batch of matrices, only the first is solved. Expand it to the batch.",
         "torch.linalg.solve(eye().repeat(3, 1, 1), x(2, 1))",
@@ -242,7 +272,7 @@ _ROWS = (
     ),
     _row(
         ("linalg_cholesky_ex", "cholesky"),
-        between(9, 13),
+        between("2.9", "2.13"),
         191836,
         "Complex matrices go through the real Cholesky kernel. Factor them on the CPU.",
         "torch.linalg.cholesky(eye(cfloat))",
@@ -250,7 +280,7 @@ _ROWS = (
     ),
     _row(
         ("scaled_dot_product_attention",),
-        between(10, 11),
+        between("2.10", "2.11"),
         176767,
         "Attention is wrong if values have another width than queries. Pad the values, and slice the result.",
         "F.scaled_dot_product_attention(x(1, 1, 8, 4), x(1, 1, 8, 4), x(1, 1, 8, 2))",
@@ -258,7 +288,7 @@ _ROWS = (
     ),
     _row(
         ("scaled_dot_product_attention",),
-        between(9, 10),
+        between("2.9", "2.10"),
         174861,
         "Grouped attention in half precision is corrupt from 1,024 keys. Pass a float mask, or use float32.",
         "F.scaled_dot_product_attention(x(1, 2, 1, 64).half(), *[x(1, 1, 1024, 64).half()] * 2, enable_gqa=True)",
@@ -267,7 +297,7 @@ _ROWS = (
     ),
     _row(
         ("index_select",),
-        between(12, 13),
+        between("2.12", "2.13"),
         188756,
         "Rows beyond a table's first 2**31 elements come back as zeros. Split the table.",
         "x(1, 1, dtype=bool).expand(2**21 + 1, 1024).index_select(0, x(1, dtype=long) * 2**21)",
@@ -275,4 +305,4 @@ _ROWS = (
         trigger=Trigger.LARGE,
     ),
 )
-WRONG_RESULTS = tuple(row for row in _ROWS if RELEASE in row.releases)
+WRONG_RESULTS = tuple(row for row in _ROWS if row.is_in_force)

@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 
 from pytest_mps.commands.common import say
+from pytest_mps.model import releases
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.finding import BASELINE_NAME
+from pytest_mps.model.releases import Release
 from pytest_mps.report import publishing
 from pytest_mps.report.wording import count
 
@@ -19,6 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="files or folders (default: this folder)")
     parser.add_argument("--update", action="store_true", help=f"accept the findings, by writing {BASELINE_NAME}")
     parser.add_argument("--suspicions", action="store_true", help="also show what may break; that never fails")
+    parser.add_argument(
+        "--mps-torch", metavar="RELEASE", help="as 2.9, or 2.8-2.16 (default: the installed one, or else the newest)"
+    )
     parser.add_argument("--report", type=Path, metavar="PATH", help="write a .sarif, .txt, .md or .html report")
 
 
@@ -41,7 +46,11 @@ def run(args: argparse.Namespace) -> int:
     if not (filenames := library_files(paths, project)):
         raise InputError(f"{paths[0]}: no Python file to check, test code aside. Name the library's source.")
     ranking = Ranking(audit=True)
-    ranking.apply(result := review(filenames, project, root, update=args.update, suspicions=args.suspicions))
+    ranking.apply(
+        result := review(
+            filenames, project, root, _releases(args.mps_torch), update=args.update, suspicions=args.suspicions
+        )
+    )
     say(concise.lines(ranking, with_known=False))
     for command in annotations(ranking.to_fix, str(root)):
         print(command)
@@ -49,6 +58,15 @@ def run(args: argparse.Namespace) -> int:
     if args.report:
         publishing.write_report(Digest(ranking), args.report)
     return int(result.fails)
+
+
+def _releases(typed: str | None) -> tuple[Release, ...]:
+    from importlib import metadata
+
+    if typed is not None:
+        return releases.parse(typed)
+    installed = next(iter(metadata.distributions(name="torch")), None)
+    return (max(Release.of(installed.version), releases.KNOWN[0]) if installed else releases.NEWEST,)
 
 
 def _root_of(paths: list[Path]) -> Path:

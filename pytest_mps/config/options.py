@@ -46,6 +46,7 @@ OPTIONS = (
         "list the lines that will break on a Mac; runs any CPU suite on the emulated device",
         has_ini_key=False,
     ),
+    Option("torch", "RELEASE", text, "the torch release to emulate, as 2.9; an audit also takes a range, as 2.8-2.16"),
     Option("for-cuda", None, switch, "in test code, let CUDA mean MPS, so that a suite's GPU tests run on it"),
     Option(
         "isolate", "shared|each|off", switch, "run tests in one guarded process (default), in one each, or unguarded"
@@ -79,7 +80,7 @@ OPTIONS = (
     Option("confirm", None, switch, "confirm what changed, for the result file only"),
     Option("keep-envs", None, switch, "keep the manifest's older environment after an upgrade"),
     Option("results", "PATH", text, "write a JSON Lines record of each test"),
-    Option("report", "PATH", text, "write a report: .md for an issue body, .html for a page"),
+    Option("report", "PATH", text, "write a report: .md for an issue body, .html for a page, .txt or .sarif"),
     Option(
         "diagnose", None, switch, "rerun each crash and failure under a tracer, name the operator, write a reproducer"
     ),

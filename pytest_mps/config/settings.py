@@ -11,6 +11,7 @@ from pytest_mps.compat.pytest import ini_text
 from pytest_mps.config.options import OPTIONS, Option
 from pytest_mps.devices.variables import EMULATED_VARIABLE
 from pytest_mps.manifest.entries import DEFAULT_NAME
+from pytest_mps.model import releases
 from pytest_mps.model.errors import InputError
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.system.posix import CAN_GUARD, require_guard
@@ -40,12 +41,14 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         )
     if audit:
         values.leave_out(_NOT_IN_AN_AUDIT)
+    emulate = audit or values.switch("emulate") or bool(os.environ.get(EMULATED_VARIABLE))
     return Settings(
+        torch=_releases(values.get("torch") or "", bool(getattr(typed, "mps_torch", None)), emulate, audit),
         audit=audit,
         for_cuda=audit or values.switch("for-cuda"),
         default_device=values.switch("default-device"),
         fallback=values.get("fallback") or "",
-        emulate=audit or values.switch("emulate") or bool(os.environ.get(EMULATED_VARIABLE)),
+        emulate=emulate,
         isolate="off" if off_because else values.get("isolate") or "shared",
         off_because=off_because,
         start=values.get("start") or "auto",
@@ -70,6 +73,17 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         repro_dir=values.path("repro-dir") or config.invocation_params.dir / "mps-repro",
         shard=values.get("shard"),
     )
+
+
+def _releases(text: str, is_typed: bool, emulate: bool, audit: bool) -> str:
+    """Return the value of --mps-torch if this run can use it. The ini key may be meant for other runs."""
+    try:
+        fits = bool(text) and (len(releases.parse(text)) == 1 or audit) and emulate
+    except InputError as error:
+        raise InputError(f"{'--mps-torch' if is_typed else 'mps_torch'}: {error}") from None
+    if is_typed and not fits:
+        raise InputError("--mps-torch takes one release with --mps-emulate, or also a range with --mps-audit.")
+    return text if fits else ""
 
 
 def path_option(config: pytest.Config, typed: argparse.Namespace, name: str) -> Path | None:

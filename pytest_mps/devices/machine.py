@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from pytest_mps.devices.probe import probe_apart
-from pytest_mps.devices.variables import fallback_in_effect
+from pytest_mps.devices.variables import fallback_in_effect, releases_in_effect
 from pytest_mps.model.device_names import CPU, Device
 from pytest_mps.model.environment import Environment, macos_release, release
 from pytest_mps.model.errors import InputError
@@ -74,11 +74,13 @@ class Machine:
         if device not in self._environments:
             on_metal = device.type == "mps" and sys.platform == "darwin"
             virtual = on_metal and _is_virtual(self.result_for(device).gpu_name)
-            gpu = "emulated" if self._emulated and device.type == "mps" else "virtual" if virtual else "physical"
+            emulated = self._emulated and device.type == "mps"
+            version = str(releases_in_effect(self.torch_version)[-1]) if emulated else self.torch_version
+            gpu = "emulated" if emulated else "virtual" if virtual else "physical"
             self._environments[device] = Environment(
                 device=device.type,
                 gpu="" if device == CPU else gpu,
-                torch=release("torch", self.torch_version),
+                torch=release("torch", version),
                 macos=macos_release(platform.mac_ver()[0]) if on_metal else "",
                 fallback="error" if self.forbids_fallback else fallback_in_effect(),
             )

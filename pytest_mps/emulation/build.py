@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pytest_mps.devices.variables import EMULATED_VARIABLE
 from pytest_mps.model.environment import version_numbers
 from pytest_mps.model.errors import InputError
+from pytest_mps.model.releases import NEWEST
 from pytest_mps.process.children import Process, python_command
 from pytest_mps.system.posix import require_guard
 
@@ -120,5 +121,5 @@ def _finish(process: Process, doing: str, shim: Shim) -> None:
         errors = [line for line in crash.stderr.splitlines() if "error:" in line][:3] or crash.native[-3:]
         raise _refusal(
             f"cannot serve torch {shim.torch_version}: {doing} ended in {crash.ending}. It needs a C++20 compiler, "
-            "and is tested with torch 2.9 to 2.14.\n" + "\n".join(f"  {line[:300]}" for line in errors)
+            f"and is tested with torch 2.9 to {NEWEST}.\n" + "\n".join(f"  {line[:300]}" for line in errors)
         )

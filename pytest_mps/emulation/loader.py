@@ -77,10 +77,12 @@ def _before_import(shim: "Shim") -> "CDLL":
 
 def _after_import(library: "CDLL", shim: "Shim") -> None:
     from pytest_mps.emulation import operators, runtime
+    from pytest_mps.emulation.limits.row import INSTALLED, RELEASES
     from pytest_mps.emulation.table import Table
 
     runtime.complete()
-    operators.register(library, Table.read(shim.table))
+    table = Table.read(shim.table)
+    operators.register(library, table if set(RELEASES) == {INSTALLED} else table.for_releases(RELEASES))
 
 
 @contextlib.contextmanager

@@ -11,8 +11,10 @@ from pytest_mps.devices.variables import fallback_in_effect
 from pytest_mps.emulation import gaps
 from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of
 from pytest_mps.emulation.limits.dtypes import NO_FLOAT64
-from pytest_mps.emulation.limits.row import Arguments
+from pytest_mps.emulation.limits.row import RELEASES, Arguments
 from pytest_mps.emulation.table import Table
+from pytest_mps.findings.kernels import lacking_operators
+from pytest_mps.model.releases import KNOWN, Release
 
 NO_KERNEL = (
     "The operator '{}' is not currently implemented for the MPS device. As a temporary fix, you can set the "
@@ -43,9 +45,18 @@ class Rules:
                 f"The operator '{operator}' is not currently implemented for the MPS device. "
                 "Please note, that distributed operators can not fall back to CPU (emulated)",
             ]
-        if self._falls_back or always_falls_back(name):
+        if self._falls_back or not self._releases_that_refuse(operator):
             return []
         return ["NotImplementedError", NO_KERNEL.format(operator)]
+
+    def _releases_that_refuse(self, operator: str) -> list[Release]:
+        """Return the releases in which an operator that has no kernel here raises, if any in effect is among them."""
+        name = operator.partition("::")[2]
+        # Only aten is in the table. A composite comes here only to fall back, as SVD does.
+        listed = lacking_operators().get(name, () if always_falls_back(name) else KNOWN)
+        lacking = {*listed, *(RELEASES if len(RELEASES) == 1 else ())}
+        refusing = [release for release in sorted(lacking) if not always_falls_back(name, [release])]
+        return refusing if any(release in refusing for release in RELEASES) else []
 
     def double_result(self, operator: str, details: list[Any]) -> Answer:
         return ["TypeError", NO_FLOAT64]

@@ -1,8 +1,11 @@
 """The parts of `torch.mps` and of storages that only a macOS build of torch has."""
 
+import importlib
 import itertools
 import os
 import platform
+import sys
+import threading
 import time
 from functools import partial
 from typing import Any
@@ -33,7 +36,10 @@ def complete() -> None:
     native._mps_maxBufferLength = machine_memory
     # Lightning and others take MPS for absent unless the processor is a Mac's.
     platform.processor = lambda: "arm"
+    native._mps_has_mpp = lambda: False
+    native._mps_sleep = lambda cycles: None
     _add_events()
+    _add_streams()
     _add_storages()
     backend: Any = torch.backends.mps
     backend.is_available.cache_clear()
@@ -60,11 +66,51 @@ def _add_events() -> None:
     numbers = itertools.count(1)
     native._mps_acquireEvent = lambda enable_timing: next(numbers)
     native._mps_releaseEvent = lambda event: recorded.pop(event, None)
-    native._mps_recordEvent = lambda event: recorded.update({event: time.perf_counter()})
-    native._mps_waitForEvent = lambda event: None
+    native._mps_recordEvent = lambda event, stream=0: recorded.update({event: time.perf_counter()})
+    native._mps_waitForEvent = lambda event, stream=0: None
     native._mps_synchronizeEvent = lambda event: native._mps_deviceSynchronize()
     native._mps_queryEvent = lambda event: event in recorded
     native._mps_elapsedTimeOfEvents = lambda start, end: (recorded[end] - recorded[start]) * 1000
+
+
+class _Stream:
+    """Stands in for the native class behind `torch.mps.Stream`. All streams share the CPU, so their work is done."""
+
+    _numbers = itertools.count(1)
+    _number = 0
+    device = torch.device("mps", 0)
+
+    def __new__(cls, stream_id: int | None = None) -> "_Stream":
+        stream = super().__new__(cls)
+        stream._number = next(cls._numbers) if stream_id is None else stream_id
+        return stream
+
+    @property
+    def stream_id(self) -> int:
+        return self._number
+
+    def synchronize(self) -> None:
+        native._mps_deviceSynchronize()
+
+    def query(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Stream) and other._number == self._number
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+def _add_streams() -> None:
+    """Give torch 2.15 and later their streams. Without MPS, torch has made its class from a base that only raises."""
+    if streams := sys.modules.get("torch.mps.streams"):
+        current = threading.local()
+        native._MPSStreamBase = _Stream
+        native._mps_getCurrentStream = lambda: getattr(current, "stream", _Stream(0))
+        native._mps_setStream = partial(setattr, current, "stream")
+        importlib.reload(streams)
+        vars(torch.mps).update({name: vars(streams)[name] for name in torch.mps.__all__ if name in vars(streams)})
 
 
 def _add_storages() -> None:

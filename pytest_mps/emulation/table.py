@@ -2,8 +2,12 @@
 
 import importlib.util
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from pytest_mps.findings.kernels import lacking_operators
+from pytest_mps.model.releases import Release
 
 
 class Table(NamedTuple):
@@ -14,10 +18,29 @@ class Table(NamedTuple):
     dense: frozenset[str]
     sparse: frozenset[str]
     views: frozenset[str]
+    # Those that MPS could have a kernel for, and has none.
+    lacking: frozenset[str]
 
     @classmethod
     def read(cls, path: Path) -> "Table":
         return cls(*map(frozenset, json.loads(path.read_text(encoding="utf-8"))))
+
+    def for_releases(self, releases: Collection[Release]) -> "Table":
+        """Return the operators that run in all of some known releases, as far as the installed torch has them."""
+        lacking = lacking_operators()
+        dense = self.dense | (self.lacking & lacking.keys())
+        return self._replace(dense=frozenset(name for name in dense if lacking.get(name, set()).isdisjoint(releases)))
+
+
+def lacking_in(parsed: list[dict[str, Any]]) -> dict[str, bool]:
+    """Return for each operator of torch's table whether it has a kernel for the CPU, and nothing that MPS can use."""
+    functions = {function["func"].partition("(")[0]: function for function in parsed}
+    found = {}
+    for name, function in functions.items():
+        keys = {*_kernels(function), *_kernels(functions.get(function.get("structured_delegate"), {}))}
+        keys |= {"CPU"} if "ufunc_inner_loop" in functions.get(function.get("structured_delegate"), function) else set()
+        found[name] = "CPU" in keys and not any(key == "MPS" or key.startswith("Composite") for key in keys)
+    return found
 
 
 def _kernels(function: dict[str, Any]) -> dict[str, str]:
@@ -41,4 +64,5 @@ def write(folder: str) -> None:
             if "(a)" in function["func"].rpartition("->")[2] and own.get("MPS") == own.get("CPU"):
                 views.append(name)
         sparse += [f"{name} {key}" for key in own if key.endswith("MPS") and key != "MPS"]
-    Path(folder, "operators.json").write_text(json.dumps([dense, sparse, views]), encoding="utf-8")
+    lacking = [name for name, lacks in lacking_in(parsed).items() if lacks]
+    Path(folder, "operators.json").write_text(json.dumps([dense, sparse, views, lacking]), encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from pytest_mps.findings.project import Project
@@ -13,6 +13,7 @@ from pytest_mps.lint.conditions import Reach
 from pytest_mps.lint.rules import Hit
 from pytest_mps.lint.walk import Walk
 from pytest_mps.model.finding import LIBRARY, LINT, TEST, Finding
+from pytest_mps.model.releases import NEWEST, Release
 
 _NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
 
@@ -41,7 +42,7 @@ def top_package(path: Path) -> Path:
     return path
 
 
-def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
+def lint(filenames: Sequence[str], project: Project, releases: Collection[Release]) -> list[Finding]:
     """Return the findings in some files, suspicions included. The rest of their packages is read for guards."""
     packages = {top_package(Path(filename)) for filename in filenames}
     walks, findings = {}, []
@@ -53,8 +54,10 @@ def lint(filenames: Sequence[str], project: Project) -> list[Finding]:
     callers, own_names = Callers(walks, packages), {package.stem for package in packages}
     for filename in filenames:
         for hit, scope, reach in walks[filename].hits if filename in walks else ():
-            if not (hit.rule == "cuda-package" and hit.op in own_names):
+            holds = not hit.releases or any(min(release, NEWEST) in hit.releases for release in releases)
+            if holds and not (hit.rule == "cuda-package" and hit.op in own_names):
                 is_certain = hit.is_certain and reach is Reach.SURELY and _is_unguarded(hit, scope, callers)
+                is_certain = is_certain and not (hit.releases and min(releases) > NEWEST)
                 findings.append(_finding(hit, filename, project)._replace(suspicion=not is_certain))
     return _one_for_each_cause(findings, project, filenames)
 
@@ -79,7 +82,8 @@ def _finding(hit: Hit, filename: str, project: Project) -> Finding:
     origins = (project.related(filename, hit.origin[0].lineno, hit.origin[1]),) if hit.origin else ()
     ignored = any(source.is_ignored(origin.line, hit.rule) for origin in origins)
     details = {"op": hit.op, "note": hit.note, "fix": hit.fix, "origins": origins, "ignored": ignored}
-    return project.finding(filename, source.span_of(hit.node), hit.rule, role=LIBRARY, finder=LINT, **details)
+    found = project.finding(filename, source.span_of(hit.node), hit.rule, role=LIBRARY, finder=LINT, **details)
+    return found._replace(releases=tuple(map(str, sorted(hit.releases))))
 
 
 def _unreadable(path: str, error: BaseException) -> Finding:

@@ -1,7 +1,7 @@
 """Joins the lint's findings with an audit's, and sets them against the ignore comments and the baseline."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from pytest_mps.findings import baseline
@@ -13,6 +13,7 @@ from pytest_mps.lint.evidence import Evidence, support_of
 from pytest_mps.lint.linter import lint
 from pytest_mps.model.finding import BASELINE_NAME, LIBRARY, LINT, UNUSED_IGNORE, Finding
 from pytest_mps.model.kinds import KINDS
+from pytest_mps.model.releases import Release
 from pytest_mps.model.review import NOT_CHECKED, Review, Support
 from pytest_mps.system import files
 
@@ -30,6 +31,7 @@ def review(
     filenames: Sequence[str],
     project: Project,
     root: Path,
+    releases: Collection[Release],
     evidence: Evidence | None = None,
     *,
     update: bool = False,
@@ -37,7 +39,7 @@ def review(
 ) -> Review:
     """Review some files, with an audit's evidence if there is any. With `update`, write the baseline."""
     sources = {project.shown(filename): project.source(filename) for filename in filenames}
-    linted, ran = lint(filenames, project), evidence or Evidence()
+    linted, ran = lint(filenames, project, releases), evidence or Evidence()
     findings = _joined([f for f in linted if suspicions or not f.suspicion], list(ran.findings.values()), sources)
     before = read_baseline(root / BASELINE_NAME)
     after = before.updated(findings, _Sight(root, sources, ran).could_see)

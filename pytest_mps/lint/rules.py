@@ -2,15 +2,15 @@
 
 import ast
 from collections.abc import Iterator
-from functools import cache
-from importlib import resources
 from typing import Any, NamedTuple
 
 from pytest_mps.findings import values
+from pytest_mps.findings.kernels import lacking_functions
 from pytest_mps.findings.scopes import Scope, Value
 from pytest_mps.findings.values import keyword, literal_device, method_of, receiver_of
 from pytest_mps.lint.placement import Place, device_argument, place_of_device, place_of_result
 from pytest_mps.model.kinds import CUDA_PACKAGES, FLOAT64_FIX
+from pytest_mps.model.releases import Release
 
 # These raise without CUDA. Most others, such as `empty_cache` and `manual_seed`, do nothing. Each has what to write.
 CUDA_CALLS = {
@@ -39,6 +39,8 @@ class Hit(NamedTuple):
     op: str = ""
     # A node elsewhere that has a part in it, and what happens there.
     origin: tuple[Any, str] | None = None
+    # Those of torch in which it holds, if it depends on them.
+    releases: frozenset[Release] = frozenset()
 
 
 def _code(node: ast.expr | None) -> str:
@@ -132,16 +134,9 @@ def _float64_in(call: ast.Call, name: str, scope: Scope) -> tuple[Value | None, 
 
 
 def _missing_operator(call: ast.Call, name: str, scope: Scope) -> Iterator[Hit]:
-    op = missing_operators().get(name or f"Tensor.{method_of(call)}")
+    op, releases = lacking_functions().get(name or f"Tensor.{method_of(call)}", ("", frozenset()))
     if op and (place := place_of_result(call, scope)) is not Place.CPU and not _knows_mps(scope):
-        yield Hit(call, "missing-op", "", is_certain=place is Place.DEVICE, op=op)
-
-
-@cache
-def missing_operators() -> dict[str, str]:
-    """Return the operator with no MPS kernel that each Python function needs."""
-    lines = (resources.files(__package__) / "missing_operators.txt").read_text("utf-8").splitlines()
-    return {line.split()[0]: line.split()[1] for line in lines if not line.startswith("#")}
+        yield Hit(call, "missing-op", "", is_certain=place is Place.DEVICE, op=op, releases=releases)
 
 
 def _knows_mps(scope: Scope) -> bool:

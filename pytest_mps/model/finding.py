@@ -57,6 +57,8 @@ class Finding(NamedTuple):
     suspicion: bool = False
     # The baseline lists it.
     known: bool = False
+    # The known releases of torch in which it holds. Empty if it does not depend on them.
+    releases: tuple[str, ...] = ()
 
     @property
     def place(self) -> str:
@@ -86,6 +88,11 @@ class Finding(NamedTuple):
         """Whether it fails an audit or the lint."""
         return self.breaks_library and not self.known
 
+    def joined_with(self, other: "Finding") -> "Finding":
+        """Return one finding for two of the same identity. It holds wherever either does."""
+        releases = tuple(dict.fromkeys((*self.releases, *other.releases))) if self.releases and other.releases else ()
+        return (other if self.suspicion else self)._replace(releases=releases)
+
     def to_json(self) -> dict[str, Any]:
         data = self._asdict() | {"origins": [origin._asdict() for origin in self.origins]}
         return {name: value for name, value in data.items() if value or name == "line"}
@@ -94,7 +101,9 @@ class Finding(NamedTuple):
     def from_json(cls, data: dict[str, Any]) -> "Finding":
         """Read a finding. Raises ValueError or TypeError unless a run could have written it."""
         origins = tuple(checked(Related, origin) for origin in data.get("origins", ()))
-        finding: Finding = checked(cls, {**data, "origins": origins})
+        finding: Finding = checked(
+            cls, {**data, "origins": origins, "releases": tuple(map(str, data.get("releases", ())))}
+        )
         return finding
 
 

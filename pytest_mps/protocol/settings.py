@@ -22,6 +22,8 @@ class Settings:
     default_device: bool
     fallback: str
     emulate: bool
+    # The releases of torch to emulate, as typed. Empty for the installed one.
+    torch: str
     audit: bool
     for_cuda: bool
     isolate: str

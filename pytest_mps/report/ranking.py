@@ -9,6 +9,7 @@ from pytest_mps.model.finding import BASELINE_NAME, DEPENDENCY, TEST, UNUSED_IGN
 from pytest_mps.model.kinds import KINDS
 from pytest_mps.model.plaintext import printable
 from pytest_mps.model.records import Record
+from pytest_mps.model.releases import Release, described
 from pytest_mps.model.review import BREAKS, NOT_CHECKED, WORKS, Review
 from pytest_mps.report.wording import count, listing
 
@@ -37,7 +38,8 @@ class Ranked:
         site, kind = self.site, KINDS.get(self.site.kind, KINDS["other"])
         usual = "" if site.note and site.kind == "wrong-result" else kind.next_step if kind.fix is None else kind.fix
         origins = (f"{origin.what} {origin.path}:{origin.line}." for origin in site.origins)
-        return " ".join(filter(None, (site.note, *origins, site.fix or usual)))
+        where = described(map(Release.of, site.releases))
+        return " ".join(filter(None, (where and f"With {where}:", site.note, *origins, site.fix or usual)))
 
 
 class Ranking:

@@ -126,7 +126,8 @@ def test_transforms_and_autocast():
     same(torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x.to("mps")), x.cos())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        same(torch.jit.script(large_values)(x.to("mps")), large_values(x))
+        if hasattr(torch.jit, "script"):  # It is gone from torch 2.16.
+            same(torch.jit.script(large_values)(x.to("mps")), large_values(x))
     with torch.autocast("mps", dtype=torch.float16):
         assert (x.to("mps") @ x.to("mps").T).dtype == torch.float16
     with torch.autocast("cpu"):
@@ -213,7 +214,7 @@ def _traced_convolution(x):
     nn.init.ones_(model[0].weight), nn.init.zeros_(model[0].bias)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return torch.jit.trace(model, torch.zeros_like(x[None]))(x[None])
+        return (torch.jit.trace(model, torch.zeros_like(x[None])) if hasattr(torch.jit, "trace") else model)(x[None])
 
 
 def _second_derivative(x):
@@ -246,3 +247,14 @@ def test_every_function_of_torch_mps_is_there():
     needed = {name for source in sources for name in re.findall(r"torch\._C\.(_mps_\w+)", source.read_text())}
     assert len(needed) > 15
     assert not [name for name in needed if not hasattr(torch._C, name)]
+
+
+def test_streams_where_torch_has_them():
+    if hasattr(torch.mps, "Stream"):
+        stream, event = torch.mps.Stream(), torch.mps.Event()
+        with torch.mps.stream(stream):
+            assert torch.mps.current_stream() == stream != torch.mps.default_stream()
+        event.record()
+        stream.synchronize()
+        assert event.query()
+        assert torch.mps.current_stream() == torch.mps.default_stream()

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_mps.findings.project import Project
 from pytest_mps.lint.linter import lint
+from pytest_mps.model.releases import Release
 
 HEAD = "import contextlib, sys, numpy as np, torch\nfrom torch import nn\n"
 EXAMPLES = {
@@ -196,7 +197,7 @@ EXAMPLES = {
 
 def findings_in(folder, text):
     (path := folder / "lib.py").write_text(text, encoding="utf-8")
-    return lint([str(path)], Project(folder))
+    return lint([str(path)], Project(folder), [Release(2, 13)])
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -223,7 +224,7 @@ def test_a_module_is_as_guarded_as_its_imports(tmp_path, module, init, is_certai
     (path.parent / "__init__.py").write_text("from . import linalg")
     (tmp_path / "lib/__init__.py").write_text(init)
     path.write_text("import cupy")
-    assert [not finding.suspicion for finding in lint([str(path)], Project(tmp_path))] == [is_certain]
+    assert [not finding.suspicion for finding in lint([str(path)], Project(tmp_path), [Release(2, 13)])] == [is_certain]
 
 
 def test_a_finding_has_its_span_in_characters_its_function_and_its_origin(tmp_path):

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from pytest_mps.emulation.limits.row import FLOATS, NONDETERMINISTIC, Limit, Trigger, since
+from pytest_mps.emulation.limits.row import FLOATS, NONDETERMINISTIC, Limit, Trigger
+from pytest_mps.model.releases import between, since
 
 # Their CPU kernels are refused, and their MPS kernels are not.
 DETERMINISTIC_ON_MPS = ("max_unpool2d", "max_unpool3d")
@@ -12,10 +13,10 @@ _ROUNDING = ("sum", "add", "prod", "multiply", "mean")
 _refused = partial(Limit, trigger=Trigger.DETERMINISTIC, error=NONDETERMINISTIC)
 
 LIMITS = (
-    _refused(("kthvalue",), since(9), "Sort.mm", "kthvalue MPS", "x(2).kthvalue(1)"),
+    _refused(("kthvalue",), since("2.9"), "Sort.mm", "kthvalue MPS", "x(2).kthvalue(1)"),
     _refused(
         ("index_reduce",),
-        since(12),
+        since("2.12"),
         "Indexing.mm",
         "index_reduce_mps",
         "x(2).index_reduce(0, x(1, dtype=long), x(1), 'prod')",
@@ -24,7 +25,7 @@ LIMITS = (
     ),
     _refused(
         ("_index_put_impl",),
-        since(13),
+        since("2.13"),
         "Indexing.mm",
         "index_put_with_accumulate_mps",
         "x(2).index_put((x(1, dtype=long),), x(1), accumulate=True)",
@@ -33,7 +34,7 @@ LIMITS = (
     ),
     _refused(
         ("scatter_add", "scatter_reduce", "scatter"),
-        since(13),
+        between("2.13", "2.15"),
         "ScatterGather.mm",
         "scatter_reduce_mps",
         "x(2).scatter_add(0, x(1, dtype=long), x(1))",

@@ -4,7 +4,8 @@ from functools import partial
 
 import torch
 
-from pytest_mps.emulation.limits.row import EVERY_OPERATOR, Arguments, Limit, Trigger, between, since, type_name
+from pytest_mps.emulation.limits.row import EVERY_OPERATOR, Arguments, Limit, Trigger, type_name
+from pytest_mps.model.releases import between, since
 
 _mixed = partial(Limit, trigger=Trigger.MIXED)
 
@@ -26,7 +27,7 @@ def _matrix_on_cpu(a: Arguments) -> tuple[int, str] | None:
 LIMITS = (
     _mixed(
         ("linear",),
-        since(9),
+        since("2.6"),
         "Linear.mm",
         "Tensor for argument {detail} is on cpu but expected on mps",
         "F.linear(x(2, 2), cpu(2, 2))",
@@ -34,7 +35,7 @@ LIMITS = (
     ),
     _mixed(
         ("_convolution",),
-        since(9),
+        since("2.6"),
         "../Convolution.cpp",
         "Input type ({detail[0]}) and weight type ({detail[1]}) should be the same",
         "F.conv1d(x(1, 1, 2), cpu(1, 1, 1))",
@@ -42,14 +43,14 @@ LIMITS = (
     ),
     _mixed(
         ("cat",),
-        between(9, 9),
+        between("2.6", "2.9"),
         "Shape.mm",
         "torch.cat(): all input tensors must be on the same device. Received mps:0 and cpu",
         "torch.cat([x(2), cpu(2)])",
     ),
     _mixed(
         ("cat",),
-        since(10),
+        since("2.10"),
         "Shape.mm, OperationUtils.h",
         "Passed CPU tensor to MPS op",
         "torch.cat([x(2), cpu(2)])",
@@ -57,7 +58,7 @@ LIMITS = (
     ),
     _mixed(
         ("index", "_index_put_impl"),
-        since(9),
+        since("2.6"),
         "../TensorAdvancedIndexingUtils.h",
         "indices should be either on cpu or on the same device as the indexed tensor (cpu)",
         "cpu(2)[x(1, dtype=long)]",
@@ -66,7 +67,7 @@ LIMITS = (
     *(
         _mixed(
             (name,),
-            since(9),
+            since("2.6"),
             "LinearAlgebra.mm",
             "Tensor for argument #{detail[0]} '{detail[1]}' is on CPU, but expected it to be on GPU "
             f"(while checking arguments for {function})",
@@ -80,14 +81,14 @@ LIMITS = (
     ),
     _mixed(
         ("index_select",),
-        since(9),
+        since("2.6"),
         "OperationUtils.mm",
         "Placeholder storage has not been allocated on MPS device!",
         "F.embedding(cpu(1, dtype=long), x(2, 2))",
     ),
     _mixed(
         EVERY_OPERATOR,
-        since(9),
+        since("2.6"),
         "../../TensorIterator.cpp",
         "Expected all tensors to be on the same device, but found at least two devices, mps:0 and cpu!",
         "x(2) + cpu(2)",

@@ -15,10 +15,9 @@ from pytest_mps.emulation.limits.row import (
     Arguments,
     Limit,
     Trigger,
-    between,
-    since,
     type_name,
 )
+from pytest_mps.model.releases import Span, between, since
 
 NO_FLOAT64 = (
     "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
@@ -53,11 +52,11 @@ def _is_integer(name: str, a: Arguments) -> bool:
     return vars(a)[name] is not None and vars(a)[name].dtype in INTEGERS
 
 
-def _no_complex(operators: tuple[str, ...], releases: range, source: str, name: str, example: str) -> Limit:
+def _no_complex(operators: tuple[str, ...], releases: Span, source: str, name: str, example: str) -> Limit:
     return _missing(operators, releases, source, f"{name} for complex is not supported for MPS", example, COMPLEX)
 
 
-def _no_function(operator: str, releases: range, function: str, example: str, dtypes: tuple[torch.dtype, ...]) -> Limit:
+def _no_function(operator: str, releases: Span, function: str, example: str, dtypes: tuple[torch.dtype, ...]) -> Limit:
     """Return the limit of a kernel that lacks these dtypes.
 
     Metal's library holds one function for each dtype that a kernel has.
@@ -67,24 +66,30 @@ def _no_function(operator: str, releases: range, function: str, example: str, dt
 
 
 def _no_long(operators: tuple[str, ...], source: str, step: str, example: str) -> Limit:
-    return _missing(operators, since(10), source, f"MPS doesn't know how to do {step}_i64", example, LONG)
+    return _missing(operators, between("2.10", "2.15"), source, f"MPS doesn't know how to do {step}_i64", example, LONG)
 
 
 LIMITS = (
-    Limit(
-        EVERY_OPERATOR,
-        since(9),
-        "OperationUtils.mm, issue 148420",
-        "Trying to convert {detail} to the MPS backend but it does not have support for that dtype.",
-        "x(2).to(torch.float8_e4m3fn)",
-        FLOAT8,
-        when=_float8_computed_in,
-        error="TypeError",
-        of_any_tensor=True,
+    *(
+        Limit(
+            EVERY_OPERATOR,
+            releases,
+            "OperationUtils.mm, issue 148420",
+            "Trying to convert {detail} to the MPS backend but it does not have support for that dtype.",
+            f"x(2).to({dtypes[0]})",
+            dtypes,
+            when=_float8_computed_in,
+            error="TypeError",
+            of_any_tensor=True,
+        )
+        for releases, dtypes in (
+            (between("2.6", "2.14"), (torch.float8_e4m3fn,)),
+            (since("2.6"), tuple(dtype for dtype in FLOAT8 if dtype != torch.float8_e4m3fn)),
+        )
     ),
     Limit(
         ("copy",),
-        between(9, 13),
+        between("2.6", "2.13"),
         "Copy.mm, issue 197715",
         NO_FLOAT64,
         "x(2).to('cpu', float64)",
@@ -93,10 +98,20 @@ LIMITS = (
         when=lambda a: a.self.dtype in DOUBLES and a.src.is_mps and a.src.numel() and a.src.itemsize < a.self.itemsize,
         error="TypeError",
     ),
+    Limit(
+        ("copy",),
+        since("2.15"),
+        "Copy.mm, pull request 197722",
+        "Undefined type {a.type}",
+        "x(2).to('cpu', float64)",
+        DOUBLES,
+        trigger=Trigger.MIXED,
+        when=lambda a: a.src.is_mps and a.src.numel() and a.src.dtype not in DOUBLES,
+    ),
     *(
         Limit(
             ("linear",),
-            since(9),
+            since("2.6"),
             "Linear.mm",
             f"MPS device does not support linear for non-float {noun}",
             example,
@@ -112,7 +127,7 @@ LIMITS = (
     ),
     Limit(
         ("linear",),
-        between(9, 11),
+        between("2.8", "2.11"),
         "Linear.mm",
         "mps linear does not support complex types",
         "F.linear(eye(cfloat), eye(cfloat))",
@@ -120,7 +135,7 @@ LIMITS = (
     ),
     Limit(
         ("_convolution",),
-        since(9),
+        since("2.6"),
         "Convolution.mm",
         "Convolution is supported only for Floating types",
         "F.conv1d(x(1, 1, 2, dtype=long), x(1, 1, 1, dtype=long))",
@@ -129,7 +144,7 @@ LIMITS = (
     ),
     Limit(
         ("_convolution",),
-        since(9),
+        since("2.8"),
         "Convolution.mm, issue 130256",
         "ConvTranspose 3D with BF16 or FP16 types is not supported on MPS",
         "F.conv_transpose3d(x(1, 1, 1, 1, 1, dtype=half), x(1, 1, 1, 1, 1, dtype=half))",
@@ -138,7 +153,7 @@ LIMITS = (
     ),
     Limit(
         ("addbmm", "baddbmm"),
-        between(9, 10),
+        between("2.6", "2.10"),
         "LinearAlgebra.mm",
         "MPS device does not support addbmm or baddbmm for non-float inputs",
         "torch.baddbmm(*[x(1, 2, 2, dtype=cfloat)] * 3)",
@@ -146,7 +161,7 @@ LIMITS = (
     ),
     _missing(
         ("scaled_dot_product_attention",),
-        since(10),
+        since("2.10"),
         "Attention.mm",
         "scaled_dot_product_attention for MPS does not support dtype {a.type}",
         "F.scaled_dot_product_attention(*[x(1, 1, 2, 2, dtype=long)] * 3)",
@@ -155,7 +170,7 @@ LIMITS = (
     ),
     Limit(
         ("nansum",),
-        between(9, 12),
+        between("2.8", "2.12"),
         "ReduceOps.mm",
         "nansum on MPS does not support complex inputs",
         "x(2, dtype=cfloat).nansum()",
@@ -164,7 +179,7 @@ LIMITS = (
     *(
         Limit(
             ("index_reduce",),
-            since(12),
+            since("2.12"),
             "Indexing.mm",
             f"index_reduce for MPS does not support torch.{name} dtype",
             f"x(2, dtype={name}).index_reduce(0, x(1, dtype=long), x(1, dtype={name}), 'prod')",
@@ -174,7 +189,7 @@ LIMITS = (
     ),
     Limit(
         ("scatter_reduce",),
-        since(13),
+        since("2.13"),
         "ScatterGather.mm, common_mps.py",
         "Failed to create function state object for: scatter_prod_dense_long_long",
         "x(2, dtype=long).scatter_reduce(0, x(2, dtype=long), x(2, dtype=long), 'prod')",
@@ -183,7 +198,7 @@ LIMITS = (
     ),
     Limit(
         ("scatter_reduce",),
-        since(13),
+        since("2.13"),
         "ScatterGather.mm",
         "scatter_reduce: reduce='mean' not implemented for 'Bool'",
         "x(2, dtype=bool).scatter_reduce(0, x(2, dtype=long), x(2, dtype=bool), 'mean')",
@@ -192,7 +207,7 @@ LIMITS = (
     ),
     Limit(
         ("histogram", "_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors"),
-        since(12),
+        since("2.12"),
         "HistogramKernel.mm",
         "histogram is only supported for float32",
         "torch.histogram(x(2, dtype=half), 2)",
@@ -200,7 +215,7 @@ LIMITS = (
     ),
     Limit(
         ("_fft_r2c",),
-        since(10),
+        since("2.10"),
         "FastFourierTransform.mm",
         "Only float and half dtypes are supported",
         "torch.ops.aten._fft_r2c(x(2, dtype=bfloat16), [0], 0, True)",
@@ -208,7 +223,7 @@ LIMITS = (
     ),
     _missing(
         ("bincount",),
-        since(10),
+        between("2.10", "2.15"),
         "SummaryOps.mm",
         "bincount is not supported for Bool",
         "x(2, dtype=bool).bincount()",
@@ -216,7 +231,7 @@ LIMITS = (
     ),
     Limit(
         ("_softmax",),
-        since(10),
+        between("2.10", "2.14"),
         "SoftMax.mm",
         "softmax only supported for floating types",
         "x(2, dtype=long).softmax(0)",
@@ -224,7 +239,7 @@ LIMITS = (
     ),
     _missing(
         ("_log_softmax",),
-        since(10),
+        between("2.10", "2.15"),
         "Activation.mm",
         "log_softmax for bool is not supported for MPS",
         "x(2, dtype=bool).log_softmax(0)",
@@ -232,7 +247,7 @@ LIMITS = (
     ),
     Limit(
         ("relu",),
-        since(12),
+        between("2.12", "2.14"),
         "Activation.mm",
         "relu is not supported for complex types",
         "x(2, dtype=cfloat).relu()",
@@ -240,7 +255,7 @@ LIMITS = (
     ),
     Limit(
         ("frac",),
-        since(9),
+        between("2.6", "2.15"),
         "UnaryOps.mm",
         "frac_out_mps is only implemented for floating types",
         "x(2, dtype=long).frac()",
@@ -248,7 +263,7 @@ LIMITS = (
     ),
     Limit(
         ("mse_loss",),
-        since(9),
+        between("2.6", "2.15"),
         "LossOps.mm",
         "mse_loss_out_mps: only defined for floating types",
         "F.mse_loss(x(2, dtype=long), x(2, dtype=long))",
@@ -257,7 +272,7 @@ LIMITS = (
     ),
     Limit(
         ("nextafter",),
-        since(9),
+        since("2.6"),
         "BinaryKernel.mm",
         "nextafter_mps not implemented for non-floating types",
         "x(2, dtype=long).nextafter(x(2, dtype=long))",
@@ -268,7 +283,7 @@ LIMITS = (
     *(
         Limit(
             (f"special_{name}",),
-            since(9),
+            since("2.9"),
             "BinaryKernel.mm",
             f"{name}_mps not implemented for non-floating types",
             f"torch.special.{name}(x(2, dtype=cfloat), x(2, dtype=cfloat))",
@@ -287,16 +302,16 @@ LIMITS = (
             (torch.float32, *HALVES),
         )
         for name, shown, first in (
-            ("gcd", "gcd_mps", 11),
-            ("lcm", "lcm_mps", 13),
-            ("bitwise_left_shift", "bitwise_left_shift", 13),
-            ("bitwise_right_shift", "bitwise_right_shift", 13),
+            ("gcd", "gcd_mps", "2.11"),
+            ("lcm", "lcm_mps", "2.13"),
+            ("bitwise_left_shift", "bitwise_left_shift", "2.13"),
+            ("bitwise_right_shift", "bitwise_right_shift", "2.13"),
         )
     ),
     *(
         Limit(
             (f"_upsample_{mode}2d_aa",),
-            since(9),
+            between("2.9", "2.15"),
             "UpSample.mm",
             f"_upsample_{shown}2d_aa_out_mps only supports floating-point dtypes",
             f"F.interpolate(x(1, 1, 4, 4, dtype=uint8), 2, mode='{mode}', antialias=True)",
@@ -306,7 +321,7 @@ LIMITS = (
     ),
     _missing(
         _UPSAMPLING,
-        since(10),
+        between("2.10", "2.14"),
         "UpSample.mm",
         "upsample for MPS does not support complex inputs",
         "F.interpolate(x(1, 1, 2, 2, dtype=cfloat), 4)",
@@ -314,7 +329,7 @@ LIMITS = (
     ),
     _missing(
         ("avg_pool2d",),
-        since(10),
+        between("2.10", "2.15"),
         "Pooling.mm",
         "Not implemented for complex",
         "F.avg_pool2d(x(1, 2, 2, dtype=cfloat), 2)",
@@ -330,37 +345,41 @@ LIMITS = (
             COMPLEX,
         )
         for name, first, tensors, more in (
-            ("grid_sampler_2d", 10, 2, ""),
-            ("grid_sampler_2d_backward", 13, 3, ", [True, True]"),
+            ("grid_sampler_2d", "2.10", 2, ""),
+            ("grid_sampler_2d_backward", "2.13", 3, ", [True, True]"),
         )
     ),
     _no_complex(
         ("native_batch_norm", "_native_batch_norm_legit"),
-        between(10, 13),
+        between("2.10", "2.13"),
         "Normalization.mm",
         "Batch norm",
         "F.batch_norm(eye(cfloat), None, None, training=True)",
     ),
     _no_complex(
         ("max_pool2d_with_indices",),
-        since(10),
+        since("2.10"),
         "Pooling.mm",
         "Max pooling",
         "F.max_pool2d(x(1, 2, 2, dtype=cfloat), 2, return_indices=True)",
     ),
-    _no_complex(("mish",), between(10, 13), "Activation.mm", "Mish", "F.mish(eye(cfloat))"),
-    _no_complex(("huber_loss",), since(10), "LossOps.mm", "huber_loss", "F.huber_loss(eye(cfloat), eye(cfloat))"),
-    _no_complex(("_log_softmax",), since(10), "Activation.mm", "log_softmax", "eye(cfloat).log_softmax(0)"),
+    _no_complex(("mish",), between("2.10", "2.13"), "Activation.mm", "Mish", "F.mish(eye(cfloat))"),
+    _no_complex(
+        ("huber_loss",), between("2.10", "2.15"), "LossOps.mm", "huber_loss", "F.huber_loss(eye(cfloat), eye(cfloat))"
+    ),
+    _no_complex(
+        ("_log_softmax",), between("2.10", "2.15"), "Activation.mm", "log_softmax", "eye(cfloat).log_softmax(0)"
+    ),
     _no_complex(
         ("nll_loss_forward", "nll_loss2d_forward"),
-        since(10),
+        between("2.10", "2.14"),
         "LossOps.mm",
         "nlld_loss",
         "F.nll_loss(eye(cfloat), x(2, dtype=long))",
     ),
     _missing(
         ("native_batch_norm", "_native_batch_norm_legit"),
-        between(10, 13),
+        between("2.10", "2.13"),
         "Normalization.mm",
         "Long batch norm is not supported with MPS",
         "F.batch_norm(eye(long), None, None, training=True)",
@@ -368,18 +387,25 @@ LIMITS = (
     ),
     _missing(
         ("native_layer_norm",),
-        since(10),
+        since("2.10"),
         "Normalization.mm",
         "Not implemented for long on MPS",
         "F.layer_norm(eye(long), [2])",
         LONG,
     ),
-    _missing(("softplus",), since(10), "Activation.mm", "Not implemented for long", "F.softplus(eye(long))", LONG),
-    _no_function("renorm", since(9), "renorm_{a.metal_type}", "eye(cfloat).renorm(2, 0, 1)", COMPLEX),
-    _no_function("silu", since(13), "silu_dense_{a.metal_type}_{a.metal_type}", "F.silu(eye(cfloat))", COMPLEX),
+    _missing(
+        ("softplus",),
+        between("2.10", "2.14"),
+        "Activation.mm",
+        "Not implemented for long",
+        "F.softplus(eye(long))",
+        LONG,
+    ),
+    _no_function("renorm", since("2.9"), "renorm_{a.metal_type}", "eye(cfloat).renorm(2, 0, 1)", COMPLEX),
+    _no_function("silu", since("2.13"), "silu_dense_{a.metal_type}_{a.metal_type}", "F.silu(eye(cfloat))", COMPLEX),
     _no_function(
         "upsample_bicubic2d",
-        since(9),
+        since("2.9"),
         "upsample_bicubic2d_uchar",
         "F.interpolate(x(1, 1, 2, 2, dtype=uint8), 4, mode='bicubic')",
         (torch.uint8,),

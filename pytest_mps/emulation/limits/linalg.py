@@ -1,6 +1,7 @@
 """Linear algebra, which MPS has mostly in float32 alone."""
 
-from pytest_mps.emulation.limits.row import COMPLEX, HALVES, INTEGERS, Limit, between, since
+from pytest_mps.emulation.limits.row import COMPLEX, HALVES, INTEGERS, Limit
+from pytest_mps.model.releases import between, since
 
 _SOURCE = "LinearAlgebra.mm"
 _NOT_FLOAT32 = (*HALVES, *COMPLEX)
@@ -9,7 +10,7 @@ _FACTOR_FIRST = ("linalg_lu_factor_ex", "linalg_lu", "_linalg_det", "_linalg_slo
 LIMITS = (
     Limit(
         _FACTOR_FIRST,
-        since(9),
+        between("2.6", "2.14"),
         f"{_SOURCE}, issue 187107",
         "linalg.lu_factor(): MPS doesn't support complex types.",
         "torch.linalg.lu_factor(eye(half))",
@@ -17,7 +18,7 @@ LIMITS = (
     ),
     Limit(
         _FACTOR_FIRST,
-        between(9, 13),
+        between("2.6", "2.13"),
         f"{_SOURCE}, issue 187107",
         "linalg.lu_factor(): MPS doesn't support complex types.",
         "torch.linalg.det(eye(cfloat))",
@@ -25,7 +26,7 @@ LIMITS = (
     ),
     Limit(
         ("linalg_lu_factor_ex", "linalg_lu"),
-        since(9),
+        since("2.6"),
         _SOURCE,
         "linalg.lu_factor(): MPS doesn't allow pivot == False.",
         "torch.linalg.lu_factor(eye(), pivot=False)",
@@ -33,7 +34,7 @@ LIMITS = (
     ),
     Limit(
         ("_linalg_solve_ex",),
-        between(9, 9),
+        between("2.6", "2.9"),
         _SOURCE,
         "linalg.lu_factor(): MPS doesn't support complex types.",
         "torch.linalg.solve(eye(cfloat), eye(cfloat))",
@@ -41,7 +42,7 @@ LIMITS = (
     ),
     Limit(
         ("_linalg_solve_ex",),
-        between(10, 13),
+        between("2.10", "2.13"),
         _SOURCE,
         "linalg.lu_factor(): MPS only supports floats.",
         "torch.linalg.solve(eye(cfloat), eye(cfloat))",
@@ -49,7 +50,7 @@ LIMITS = (
     ),
     Limit(
         ("linalg_inv_ex",),
-        since(9),
+        since("2.6"),
         "Inverse.mm",
         "linalg_inv: not supported for complex types yet!",
         "torch.linalg.inv(eye(cfloat))",
@@ -57,7 +58,7 @@ LIMITS = (
     ),
     Limit(
         ("linalg_solve_triangular", "triangular_solve", "_cholesky_solve_helper"),
-        since(10),
+        between("2.10", "2.14"),
         _SOURCE,
         "linalg.solve.triangular(); Only float is supported!",
         "torch.linalg.solve_triangular(eye(cfloat), eye(cfloat), upper=True)",
@@ -65,7 +66,7 @@ LIMITS = (
     ),
     Limit(
         ("linalg_lu_solve",),
-        between(10, 13),
+        between("2.10", "2.13"),
         _SOURCE,
         "linalg.solve.triangular(); Only float is supported!",
         "torch.linalg.lu_solve(eye(cfloat), x(2, dtype=int32), eye(cfloat))",
@@ -73,15 +74,35 @@ LIMITS = (
     ),
     Limit(
         ("linalg_lu_solve", "_linalg_solve_ex"),
-        since(14),
+        between("2.14", "2.14"),
         _SOURCE,
         "linalg.lu_solve(): MPS only supports float32.",
         "torch.linalg.lu_solve(eye(cfloat), x(2, dtype=int32), eye(cfloat))",
         _NOT_FLOAT32,
     ),
+    *(
+        Limit(operators, since("2.15"), _SOURCE, f"linalg.{words}, got {{a.type}}", example, HALVES)
+        for operators, words, example in (
+            (
+                _FACTOR_FIRST,
+                "lu_factor(): MPS supports float32 and complex64 inputs",
+                "torch.linalg.lu_factor(eye(half))",
+            ),
+            (
+                ("linalg_lu_solve", "_linalg_solve_ex"),
+                "lu_solve(): MPS only supports float32 and complex64",
+                "torch.linalg.lu_solve(eye(half), x(2, dtype=int32), eye(half))",
+            ),
+            (
+                ("linalg_solve_triangular", "triangular_solve"),
+                "solve_triangular(): MPS only supports float32 and complex64",
+                "torch.linalg.solve_triangular(eye(half), eye(half), upper=True)",
+            ),
+        )
+    ),
     Limit(
         ("cholesky_inverse",),
-        since(11),
+        since("2.11"),
         _SOURCE,
         "cholesky_inverse: MPS only supports float type!",
         "torch.cholesky_inverse(eye(cfloat))",
@@ -89,7 +110,7 @@ LIMITS = (
     ),
     Limit(
         ("linalg_qr",),
-        between(12, 13),
+        between("2.12", "2.13"),
         _SOURCE,
         "linalg_qr: MPS currently supports float32 only",
         "torch.linalg.qr(eye(cfloat))",
@@ -99,7 +120,7 @@ LIMITS = (
     ),
     Limit(
         ("geqrf", "linalg_qr"),
-        since(14),
+        since("2.14"),
         _SOURCE,
         "geqrf: MPS currently supports float32 only",
         "torch.geqrf(eye(cfloat))",
@@ -107,7 +128,7 @@ LIMITS = (
     ),
     Limit(
         ("addmm", "addr"),
-        since(13),
+        since("2.13"),
         f"{_SOURCE}, common_methods_invocations.py",
         "value cannot be converted to type double without overflow",
         "torch.addmm(*[eye(cfloat)] * 3, alpha=1j)",
@@ -116,7 +137,7 @@ LIMITS = (
     ),
     Limit(
         ("addr",),
-        since(9),
+        between("2.6", "2.15"),
         _SOURCE,
         "MPS device does not support addr for non-float input",
         "torch.addr(x(2, 2, dtype=long), x(2, dtype=long), x(2, dtype=long))",

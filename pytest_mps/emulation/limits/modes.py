@@ -2,7 +2,8 @@
 
 import torch
 
-from pytest_mps.emulation.limits.row import LONG, Arguments, Limit, between, since
+from pytest_mps.emulation.limits.row import LONG, Arguments, Limit
+from pytest_mps.model.releases import between, since
 
 _NEAREST, _BICUBIC = 1, 2
 _BORDER = 1
@@ -15,7 +16,7 @@ def _is_recorded(a: Arguments) -> bool:
 LIMITS = (
     Limit(
         ("scaled_dot_product_attention",),
-        since(13),
+        since("2.13"),
         "Attention.mm, pull request 184126",
         "scaled_dot_product_attention for MPS does not support dropout.",
         "F.scaled_dot_product_attention(*[x(1, 1, 2, 8)] * 3, dropout_p=0.5)",
@@ -25,7 +26,7 @@ LIMITS = (
     ),
     Limit(
         ("lstm",),
-        since(9),
+        since("2.6"),
         "RnnOps.mm",
         "LSTM with projections is not currently supported with MPS.",
         "torch.nn.LSTM(2, 4, proj_size=2, device='mps')(x(1, 1, 2))",
@@ -34,7 +35,7 @@ LIMITS = (
     ),
     Limit(
         ("grid_sampler_2d",),
-        between(9, 10),
+        between("2.6", "2.10"),
         "GridSampler.mm, issue 125098",
         "MPS: Unsupported Border padding mode",
         "F.grid_sample(x(1, 1, 2, 2), x(1, 1, 1, 2), padding_mode='border', align_corners=True)",
@@ -42,7 +43,7 @@ LIMITS = (
     ),
     Limit(
         ("grid_sampler_2d",),
-        between(9, 10),
+        between("2.6", "2.10"),
         "GridSampler.mm",
         "MPS: Unsupported Bicubic interpolation",
         "F.grid_sample(x(1, 1, 2, 2), x(1, 1, 1, 2), 'bicubic', align_corners=True)",
@@ -50,7 +51,7 @@ LIMITS = (
     ),
     Limit(
         ("grid_sampler_3d",),
-        between(9, 12),
+        between("2.9", "2.12"),
         "GridSampler.mm, pull request 160541",
         "grid_sampler_3d: Unsupported Nearest interpolation",
         "F.grid_sample(x(1, 1, 2, 2, 2), x(1, 1, 1, 1, 3), 'nearest', align_corners=True)",
@@ -58,7 +59,7 @@ LIMITS = (
     ),
     Limit(
         ("scatter_reduce",),
-        since(13),
+        since("2.13"),
         "ScatterGather.mm",
         "scatter_reduce(amin/amax) on int64 currently requires contiguous self",
         "eye(long).t().scatter_reduce_(0, eye(long), eye(long), 'amax')",
@@ -67,7 +68,7 @@ LIMITS = (
     ),
     Limit(
         ("gather",),
-        between(9, 12),
+        between("2.6", "2.12"),
         "ScatterGather.mm",
         "sparse_grad not supported in MPS yet",
         "x(2).gather(0, x(1, dtype=long), sparse_grad=True)",

@@ -6,9 +6,13 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
-from packaging.version import Version
 
-RELEASE = Version(torch.__version__).minor
+from pytest_mps.devices.variables import releases_in_effect
+from pytest_mps.model.releases import Release, Span
+
+INSTALLED = Release.of(torch.__version__)
+# Those that the device answers for. Only an audit has several.
+RELEASES = releases_in_effect(torch.__version__)
 EVERY_OPERATOR = ("*",)
 NONDETERMINISTIC = "nondeterministic"
 
@@ -76,8 +80,7 @@ class Limit(NamedTuple):
 
     # Those whose kernel checks it, and those whose kernel calls that one. In-place and out= forms are implied.
     operators: tuple[str, ...]
-    # Minor releases of torch 2.
-    releases: range
+    releases: Span
     source: str
     # A format string, in which `a` is the Arguments and `detail` is what `when` returned.
     message: str
@@ -90,6 +93,10 @@ class Limit(NamedTuple):
     error: str = "RuntimeError"
     of_any_tensor: bool = False
 
+    @property
+    def is_in_force(self) -> bool:
+        return any(release in self.releases for release in RELEASES)
+
     def objection(self, arguments: Arguments, met: int) -> str:
         """Return the message, if the call exceeds this limit. `met` holds the call's triggers."""
         tensors = arguments.tensors if self.of_any_tensor else arguments.tensors[:1]
@@ -101,12 +108,3 @@ class Limit(NamedTuple):
 
 def type_name(dtype: torch.dtype) -> str:
     return DTYPE_NAMES[dtype][0] if dtype in DTYPE_NAMES else str(dtype).removeprefix("torch.").capitalize()
-
-
-def since(first: int) -> range:
-    """Return the releases from this one on. A limit that still holds in 2.14 is taken to hold later too."""
-    return range(first, 10**6)
-
-
-def between(first: int, last: int) -> range:
-    return range(first, last + 1)

@@ -3,7 +3,8 @@
 import math
 from functools import partial
 
-from pytest_mps.emulation.limits.row import Arguments, Limit, Trigger, between, since
+from pytest_mps.emulation.limits.row import Arguments, Limit, Trigger
+from pytest_mps.model.releases import between, since
 
 _MOST_DIMS = 16
 _ADAPTIVE = ("_adaptive_avg_pool2d", "adaptive_avg_pool2d")
@@ -39,7 +40,7 @@ def _too_many_dims(a: Arguments) -> int:
 LIMITS = (
     Limit(
         _ADAPTIVE,
-        since(9),
+        between("2.6", "2.15"),
         "AdaptivePooling.mm",
         _SHRINKS_AND_GROWS,
         "F.adaptive_avg_pool2d(x(1, 4, 2), (2, 4))",
@@ -47,7 +48,7 @@ LIMITS = (
     ),
     Limit(
         ("adaptive_max_pool2d",),
-        between(9, 13),
+        between("2.6", "2.13"),
         "AdaptivePooling.mm; common_mps.py of 2.14 expects it to pass",
         _SHRINKS_AND_GROWS,
         "F.adaptive_max_pool2d(x(1, 4, 2), (2, 4))",
@@ -55,7 +56,7 @@ LIMITS = (
     ),
     Limit(
         _ADAPTIVE,
-        since(9),
+        between("2.6", "2.15"),
         "AdaptivePooling.mm, issue 96056",
         f"Adaptive pool MPS: input sizes must be divisible by output sizes. {_NOT_DIVISIBLE}",
         "F.adaptive_avg_pool2d(x(1, 3, 3), 2)",
@@ -63,7 +64,7 @@ LIMITS = (
     ),
     Limit(
         _ADAPTIVE,
-        since(9),
+        between("2.6", "2.15"),
         "AdaptivePooling.mm, issue 96056",
         f"Adaptive pool MPS: output sizes must be divisible by input sizes. {_NOT_DIVISIBLE}",
         "F.adaptive_avg_pool2d(x(1, 2, 2), 3)",
@@ -71,7 +72,7 @@ LIMITS = (
     ),
     Limit(
         ("topk", "kthvalue"),
-        between(9, 12),
+        between("2.8", "2.12"),
         "Shape.mm, issue 154890",
         "On-going issue on MPSGraph topk when ndims() - axis > 4, see issue #154890",
         "x(2, 1, 1, 1, 1).topk(1, dim=0)",
@@ -79,7 +80,7 @@ LIMITS = (
     ),
     _many_dims(
         ("empty",),
-        since(9),
+        since("2.6"),
         "../../mps/EmptyTensor.cpp",
         "MPS supports tensors with dimensions <= 16, but got {detail}.",
         "torch.zeros([1] * 17, device='mps')",
@@ -87,7 +88,7 @@ LIMITS = (
     ),
     _many_dims(
         ("amax", "amin", "aminmax"),
-        since(9),
+        since("2.9"),
         "../../mps/EmptyTensor.cpp, common_mps.py",
         "MPS supports tensors with dimensions <= 16, but got {detail}.",
         "x(1).view([1] * 17).amax(0, keepdim=True)",
@@ -95,7 +96,7 @@ LIMITS = (
     ),
     _many_dims(
         ("index", "_index_put_impl"),
-        since(9),
+        since("2.6"),
         "Indexing.mm",
         "Current limit allows up to 16 indices to be used in MPS indexing kernels",
         "x(1).view([1] * 17)[(x(1, dtype=long) * 0,) * 17]",
@@ -104,7 +105,7 @@ LIMITS = (
     *(
         _many_dims(
             operators,
-            since(13),
+            since("2.13"),
             "ScatterGather.mm",
             f"{name}: tensor rank {{detail}} exceeds Metal max of 16",
             f"x(1).view([1] * 17).{operators[0]}(0, (x(1, dtype=long) * 0).view([1] * 17){more})",
@@ -117,7 +118,7 @@ LIMITS = (
     ),
     _many_dims(
         ("unfold_backward",),
-        since(9),
+        since("2.6"),
         "UnfoldBackward.mm",
         "unfold_backward_mps :Only up to 16-dim tensors supported",
         "torch.ops.aten.unfold_backward(x(1).view([1] * 17), [1] * 16, 0, 1, 1)",
@@ -125,7 +126,7 @@ LIMITS = (
     ),
     _large(
         ("nonzero",),
-        between(12, 13),
+        between("2.12", "2.13"),
         "Indexing.mm",
         "nonzero is not supported for tensors with more than INT_MAX elements, "
         "See https://github.com/pytorch/pytorch/issues/51871",
@@ -134,7 +135,7 @@ LIMITS = (
     ),
     _large(
         ("masked_fill",),
-        since(9),
+        since("2.7"),
         "Indexing.mm",
         "masked_fill not supported for tensors of more than 2**32 elements",
         "x(1, dtype=bool).expand(2**32 + 1).masked_fill_(x(1, dtype=bool), False)",
@@ -142,7 +143,7 @@ LIMITS = (
     ),
     _large(
         ("histc", "histogram", "_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors"),
-        since(9),
+        between("2.6", "2.14"),
         "HistogramKernel.mm",
         "histogramdd(): Tensor is larger than 4Gb",
         "x(1).expand(2**30 + 1).histc(2, 0, 1)",
@@ -150,7 +151,7 @@ LIMITS = (
     ),
     _large(
         ("bmm",),
-        since(9),
+        since("2.6"),
         "LinearAlgebra.mm",
         "Output dim sizes larger than 2**32 elements for matmul not supported on MPS device.",
         "torch.bmm(x(1, 2**16 + 1, 1, dtype=half), x(1, 1, 2**16, dtype=half))",

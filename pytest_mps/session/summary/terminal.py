@@ -11,6 +11,7 @@ from pytest_mps.manifest.verdict import objection
 from pytest_mps.model.paths import shown_path
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
+from pytest_mps.model.releases import NEWEST, Release
 from pytest_mps.model.run_info import Fault, RunInfo
 from pytest_mps.report.ranking import Ranked, Ranking, annotations
 from pytest_mps.report.wording import EMULATED, FAULTS, UNCHECKED, UNCOMPARED, count, listing, what_happened
@@ -96,6 +97,10 @@ class Summary:
         selection, settings = context.selection, context.settings
         if settings.emulate:
             yield EMULATED
+            if settings.torch:
+                yield f"It answered for torch {settings.torch}."
+            elif Release.of(context.machine.torch_version) > NEWEST:
+                yield f"This torch is newer than our tables, which end at {NEWEST}. A limit may have been lifted since."
         yield from listing(
             UNCHECKED, [f"{count(n, 'test')} needed {what}" for what, n in tally.unchecked.most_common()]
         )

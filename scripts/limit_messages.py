@@ -1,19 +1,14 @@
-"""Checks that each limit message in torch's macOS wheel has a row in the table of limits, or a reason why not.
+"""Finds the limit messages in torch's macOS library that have neither a row in the table of limits nor a reason."""
 
-Get the wheel of the installed release with:
-pip download --no-deps --only-binary=:all: --platform macosx_14_0_arm64 --python-version 3.12 torch==2.13.0
-"""
-
-import argparse
 import re
-import sys
-import zipfile
+from functools import cache
 from pathlib import Path
 
 import torch
 
 from pytest_mps.emulation import rules
-from pytest_mps.emulation.limits import LIMITS
+from pytest_mps.emulation.limits import EVERY_LIMIT
+from pytest_mps.emulation.limits.row import INSTALLED
 
 _LIMIT_WORDS = re.compile(
     r"support|implement|\bonly\b|limit|exceed|larger than|know how|n[o']t allow|currently|on-going|rank >", re.I
@@ -63,35 +58,21 @@ WITHOUT_ROW = {
 
 
 def strings_in(library):
-    return {found.decode() for found in re.findall(rb"(?<=\0)[ -~\n]{12,420}(?=\0)", library) if b" " in found.strip()}
+    texts = (part for part in library.split(b"\0") if 12 <= len(part) <= 420 and b" " in part and part.isascii())
+    return {text.decode() for text in texts if text.decode().replace("\n", " ").isprintable()}
 
 
-def limit_messages(wheel):
-    """Those that name MPS, and those that the Linux build lacks."""
-    with zipfile.ZipFile(wheel) as archive:
-        on_mac = strings_in(archive.read("torch/lib/libtorch_cpu.dylib"))
-    on_linux = "\0".join(strings_in((Path(torch.__file__).parent / "lib/libtorch_cpu.so").read_bytes()))
-    worded = (text for text in on_mac if _LIMIT_WORDS.search(text) and not _OTHER_SUBJECTS.search(text))
-    return sorted(text for text in worded if _NAMES_MPS.search(text) or text not in on_linux)
+@cache
+def _on_linux():
+    return "\0".join(strings_in((Path(torch.__file__).parent / "lib/libtorch_cpu.so").read_bytes()))
 
 
-def raised_by_us():
-    return "\0".join([rules.NO_KERNEL, *(limit.message for limit in LIMITS)])
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("wheel", type=Path)
-    messages, ours = limit_messages(parser.parse_args().wheel), raised_by_us()
-    left = [text for text in messages if text not in ours]
-    print(f"{len(messages)} limit messages, of which the emulator raises {len(messages) - len(left)}")
-    for reason, pieces in WITHOUT_ROW.items():
-        covered = [text for text in left if any(piece in text for piece in pieces)]
-        left = [text for text in left if text not in covered]
-        print(f"{reason}: {len(covered)}", *(f"  {text[:110]!r}" for text in covered), sep="\n")
-    print(f"With neither a row nor a reason: {len(left)}", *(f"  {text!r}" for text in left), sep="\n")
-    return bool(left)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def messages_without_row(library, release):
+    """Those that name MPS count, and for the installed release those that its Linux build lacks."""
+    worded = (text for text in strings_in(library) if _LIMIT_WORDS.search(text) and not _OTHER_SUBJECTS.search(text))
+    ours = "\0".join([rules.NO_KERNEL, *(limit.message for limit in EVERY_LIMIT if release in limit.releases)])
+    excused = [piece for pieces in WITHOUT_ROW.values() for piece in pieces]
+    left = (text for text in worded if text not in ours and not any(piece in text for piece in excused))
+    return sorted(
+        text for text in left if _NAMES_MPS.search(text) or (release == INSTALLED and text not in _on_linux())
+    )
