@@ -34,7 +34,7 @@ def audited(suite):
 
 def test_exactly_the_marked_lines_are_found(audited, mode):
     audited.known("test_cases.py::test_chain  fail")
-    result = audited.run("--mps-audit", *mode, "-W", "error")
+    result = audited.run("--mps-audit", "--mps-torch=2.13", *mode, "-W", "error")
     assert set(result.outcomes.values()) == {"pass"}, result
     assert sites_in(result) == marked(audited.folder / "library.py", "FIX")
     assert sites_in(result, "dependency") == marked(audited.folder / "env/dependency.py", "APART")

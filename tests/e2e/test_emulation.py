@@ -51,8 +51,8 @@ BREACHES = {
     "torch.mm(x, cpu)": "is on CPU, but expected it to be on GPU",
     "missing(x)": "is not currently implemented for the MPS device",
     "torch.empty(2, 2, layout=torch.sparse_csr, device='mps')": "Could not run 'aten::",
-    "torch.nn.functional.adaptive_avg_pool2d(x[None], 2)": "Adaptive pool MPS: input sizes must be divisible",
-    "torch.addr(x.long(), x[0].long(), x[0].long())": "does not support",
+    "torch.linalg.lu_factor(x, pivot=False)": "MPS doesn't allow pivot == False",
+    "torch.nn.functional.linear(x.long(), x.long())": "does not support linear for non-float",
 }
 
 
@@ -103,7 +103,7 @@ def test_a_traceback_ends_at_the_users_line(suite):
     def test_dtype(): torch.ones(1, device="mps").double()
     def test_mixed(): torch.ones(2, device="mps") + torch.ones(2)
     def test_kernel(): missing(torch.eye(3, device="mps"))
-    def test_limit(): torch.addr(*(torch.ones(n, device="mps").long() for n in ((2, 2), 2, 2)))
+    def test_limit(): torch.linalg.inv(torch.eye(2, dtype=torch.cfloat, device="mps"))
     """)
     result = suite.run(*EMULATED, "--tb=native")
     assert result.counts == {"failed": 4}
