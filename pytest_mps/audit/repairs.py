@@ -8,7 +8,7 @@ from pytest_mps.audit.calls import CPU, MPS, TorchCall, is_plain, on_device
 from pytest_mps.audit.collector import NO_NUMPY, Collector, Refusal
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.stack import Stack
-from pytest_mps.compat.torch import tree_leaves, tree_map_only
+from pytest_mps.compat.torch import is_compiler_error, tree_leaves, tree_map_only
 from pytest_mps.emulation import gaps
 from pytest_mps.findings.project import Project
 from pytest_mps.model.causes import classify
@@ -63,6 +63,7 @@ class Repairs:
     def _explain(self, call: TorchCall, error: Exception, gap: str) -> None:
         text = f"{type(error).__name__}: {error}"
         cause, raised = classify(text), (_builtin_name(error), str(error))
+        gap = gap or ("compiled code on the device" if is_compiler_error(error) else "")
         if not gap and cause.kind in ("missing-op", "unsupported-dtype", "unsupported-argument"):
             self._collector.refusal(cause.kind, cause.op or call.name, raised, text.splitlines()[0][:200])
         elif not gap and not any(tensor.is_cpu for tensor in call.tensors):

@@ -3,11 +3,13 @@
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from pytest_mps.audit.collector import Collector, Refusal
 from pytest_mps.audit.copies import Copies
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.spelling import Spelling
-from pytest_mps.audit.stack import Stack
+from pytest_mps.audit.stack import Stack, contents
 from pytest_mps.audit.threads import Threads
 from pytest_mps.audit.wrong_results import WRONG_RESULTS
 from pytest_mps.compat.torch import DisableTorchFunction, current_autograd_node
@@ -113,11 +115,18 @@ class AuditRules(Rules):
         elif arguments.operator == "copy" and arguments.self.is_cpu != arguments.src.is_cpu:
             self._copies.copying(arguments.self, arguments.src, arguments.non_blocking)
 
+    def _was_given_a_cpu_tensor(self) -> bool:
+        """Return whether the caller of TorchScript holds one of the test's. What comes of it there is not tracked."""
+        stack = Stack.now(self._project)
+        held = contents(stack.caller.f_locals.values()) if stack.caller else ()
+        on_cpu = (value for value in held if isinstance(value, Tensor) and value.is_cpu and value.dim())
+        return not all(self._origins.of(tensor, stack).is_to_blame for tensor in on_cpu)
+
     def _mixed(self, operator: str, arguments: Arguments, text: str) -> Answer:
         call = self._collector.running.call
         if call is None:
             # In the backward pass it only repeats what the forward pass did.
-            if current_autograd_node() is None:
+            if current_autograd_node() is None and not self._was_given_a_cpu_tensor():
                 self._collector.mismatch(arguments.tensors, operator)
             return []
         call.mixed = True

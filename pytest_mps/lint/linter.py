@@ -16,6 +16,7 @@ from pytest_mps.model.finding import LIBRARY, LINT, TEST, Finding
 from pytest_mps.model.releases import NEWEST, Release
 
 _NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
+_MOST_CALLERS = 3
 
 
 def library_files(paths: Iterable[Path], project: Project) -> list[str]:
@@ -58,7 +59,8 @@ def lint(filenames: Sequence[str], project: Project, releases: Collection[Releas
             if holds and not (hit.rule == "cuda-package" and hit.op in own_names):
                 is_certain = hit.is_certain and reach is Reach.SURELY and _is_unguarded(hit, scope, callers)
                 is_certain = is_certain and not (hit.releases and min(releases) > NEWEST)
-                findings.append(_finding(hit, filename, project)._replace(suspicion=not is_certain))
+                found = _finding(hit, filename, project)._replace(suspicion=not is_certain)
+                findings.append(_with_callers(found, walks, project) if hit.rule == "device-picker" else found)
     return _one_for_each_cause(findings, project, filenames)
 
 
@@ -84,6 +86,12 @@ def _finding(hit: Hit, filename: str, project: Project) -> Finding:
     details = {"op": hit.op, "note": hit.note, "fix": hit.fix, "origins": origins, "ignored": ignored}
     found = project.finding(filename, source.span_of(hit.node), hit.rule, role=LIBRARY, finder=LINT, **details)
     return found._replace(releases=tuple(map(str, sorted(hit.releases))))
+
+
+def _with_callers(picker: Finding, walks: dict[str, Walk], project: Project) -> Finding:
+    """Add a few of the lines that call a picker's function, since they are where a Mac gets the CPU."""
+    calls = sorted((name, line) for name, walk in walks.items() if (line := walk.first_calls.get(picker.function)))
+    return picker._replace(origins=tuple(project.related(*call, "It is called at") for call in calls[:_MOST_CALLERS]))
 
 
 def _unreadable(path: str, error: BaseException) -> Finding:

@@ -20,6 +20,8 @@ class Walk:
         self.hits: list[tuple[Hit, Scope, Reach]] = []
         # For each name, the scopes that call or import it, with the best reach in each.
         self.uses: dict[tuple[str, Scope], Reach] = {}
+        # For each name, the first line that may call it on a Mac.
+        self.first_calls: dict[str, int] = {}
         self.module = self._scope = source.scope
         self._block(source.tree.body, Reach.SURELY)
 
@@ -116,7 +118,9 @@ class Walk:
                 reach = reach.under(truth if isinstance(node.op, ast.And) else truth.negated())
         else:
             if isinstance(node, ast.Call):
-                self._use(_last_name(node.func), reach)
+                self._use(name := _last_name(node.func), reach)
+                if reach:
+                    self.first_calls.setdefault(name, node.lineno)
                 self._keep(rules.check_call(node, self._scope), reach)
             for child in ast.iter_child_nodes(node):
                 self._expression(child, self._reach_within(node, child, reach), node)

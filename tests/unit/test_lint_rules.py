@@ -227,6 +227,11 @@ def test_a_module_is_as_guarded_as_its_imports(tmp_path, module, init, is_certai
     assert [not finding.suspicion for finding in lint([str(path)], Project(tmp_path), [Release(2, 13)])] == [is_certain]
 
 
+def test_a_picker_names_where_it_is_called(tmp_path):
+    text = "import torch\ndef pick(): return 'cuda' if torch.cuda.is_available() else 'cpu'\nDEVICE = pick()"
+    assert [finding.lines for finding in findings_in(tmp_path, text)] == [[("lib.py", 2), ("lib.py", 3)]]
+
+
 def test_a_finding_has_its_span_in_characters_its_function_and_its_origin(tmp_path):
     text = "import torch\nWIDE = torch.float64\nclass Net:\n    def forward(self, é): return é.to(WIDE)\n"
     (found,) = findings_in(tmp_path, text)
