@@ -16,7 +16,7 @@ from pytest_mps.model.finding import LIBRARY, LINT, TEST, Finding
 from pytest_mps.model.releases import NEWEST, Release
 
 _NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
-_MOST_CALLERS = 3
+_MOST_CALLERS = 10
 
 
 def library_files(paths: Iterable[Path], project: Project) -> list[str]:
@@ -89,7 +89,7 @@ def _finding(hit: Hit, filename: str, project: Project) -> Finding:
 
 
 def _with_callers(picker: Finding, walks: dict[str, Walk], project: Project) -> Finding:
-    """Add a few of the lines that call a picker's function, since they are where a Mac gets the CPU."""
+    """Add the lines that call a picker's function, since they are where a Mac gets the CPU."""
     calls = sorted((name, line) for name, walk in walks.items() if (line := walk.first_calls.get(picker.function)))
     return picker._replace(origins=tuple(project.related(*call, "It is called at") for call in calls[:_MOST_CALLERS]))
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from pytest_mps.model.finding import BASELINE_NAME, DEPENDENCY, TEST, UNUSED_IGNORE, Finding
 from pytest_mps.model.kinds import KINDS
@@ -37,7 +38,8 @@ class Ranked:
         """What goes wrong, where it comes from, and what to write. The note on a wrong result holds all of that."""
         site, kind = self.site, KINDS.get(self.site.kind, KINDS["other"])
         usual = "" if site.note and site.kind == "wrong-result" else kind.next_step if kind.fix is None else kind.fix
-        origins = (f"{origin.what} {origin.path}:{origin.line}." for origin in site.origins)
+        by_part = groupby(site.origins, lambda origin: origin.what)
+        origins = (f"{what} {', '.join(f'{one.path}:{one.line}' for one in group)}." for what, group in by_part)
         where = described(map(Release.of, site.releases))
         return " ".join(filter(None, (where and f"With {where}:", site.note, *origins, site.fix or usual)))
 
