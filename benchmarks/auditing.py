@@ -13,7 +13,8 @@ from peers import KORNIA_ARGS
 
 def audit(folder: Path, rounds: int) -> Iterator[str]:
     """The same kornia tests on the CPU and audited, by spawn"""
-    ways = {"CPU": ["-p", "no:mps"], "audit": ["-p", "mps", "--mps-audit", "--mps-start=spawn"]}
+    audited = ["-p", "mps", "--mps-audit", "--mps-start=spawn"]
+    ways = {"CPU": ["-p", "no:mps"], "audit": audited, "audit of a range": [*audited, "--mps-torch=2.6-2.16"]}
     times: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(rounds):
         for name, args in ways.items():

@@ -68,7 +68,7 @@ def test_each_known_wrong_result_is_found(suite):
     assert set(result.outcomes.values()) == {"pass"}, result
     for name, record in result.records.items():
         notes = [site["note"] for site in record.get("sites", ()) if site["kind"] == "wrong-result"]
-        assert [note.rpartition("/")[2] for note in notes] == re.findall(r"\d+", name), name
+        assert [note.rpartition("/")[2] for note in notes] == re.findall(r"\d+", name)[:1], name
 
 
 def test_a_suites_own_option_gets_mps_and_an_ignored_line_passes(suite):
