@@ -40,7 +40,9 @@ def test_each_xdist_scheduler(mixed, start, dist):
     assert result.counts == {"passed": 12, "xfailed": 2, "failed": 2}
     assert len(mixed.notes) == 16
     assert "node down" not in result.out
-    places = {(file, worker) for file, _, worker in map(str.split, mixed.notes)}
+    # The known crash runs before any test is dealt, so in either worker.
+    assert mixed.notes[0].startswith("test_a 2 ")
+    places = {(file, worker) for file, _, worker in map(str.split, mixed.notes[1:])}
     if dist in ("loadfile", "loadgroup"):
         assert len(places) == 2
         assert len({worker for _, worker in places}) == (1 if dist == "loadgroup" else 2)
