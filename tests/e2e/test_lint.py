@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import sys
 
 import pytest
 
@@ -77,6 +78,12 @@ def test_files_read_as_people_save_them(suite, encode):
     )
     result = suite.cli("lint")
     assert (result.code, "1 more is known" in result.out) == (0, True), result
+
+
+def test_a_reader_that_stops_early_gets_no_traceback(suite):
+    suite.write("lib.py", "x.cuda()\n" * 2000)
+    command = f"'{sys.executable}' -m pytest_mps lint | head -n 1"
+    assert suite.finish(suite.start("-c", command, program="sh")).out.count("\n") == 1
 
 
 def test_a_broken_baseline_is_left_alone(suite):
