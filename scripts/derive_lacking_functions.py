@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest_mps
 from pytest_mps.devices.variables import RELEASES_VARIABLE
-from pytest_mps.model.releases import KNOWN, NEWEST, spans_of
+from pytest_mps.model.releases import KNOWN, NEWEST, written
 
 os.environ[RELEASES_VARIABLE] = f"{KNOWN[0]}-{NEWEST}"
 pytest_mps.emulate()
@@ -22,7 +22,7 @@ from torch.testing._internal.common_methods_invocations import op_db  # noqa: E4
 from torch.utils._pytree import tree_map_only  # noqa: E402
 
 from pytest_mps.emulation import operators  # noqa: E402
-from pytest_mps.emulation.rules import Rules  # noqa: E402
+from pytest_mps.emulation.rules import Rules, releases_that_refuse  # noqa: E402
 
 TABLE = Path(pytest_mps.__file__).parent / "findings/lacking_functions.txt"
 _MOST_SAMPLES = 30
@@ -36,7 +36,7 @@ class Recorder(Rules):
         self.lacking = {}
 
     def no_kernel(self, operator, details):
-        if releases := self._releases_that_refuse(operator):
+        if releases := releases_that_refuse(operator):
             self.lacking[operator] = releases
         return []
 
@@ -78,7 +78,7 @@ def main():
     for name, calls in sorted(needs.items()):
         if calls and (releases := set(KNOWN).intersection(*(set().union(*call.values()) for call in calls))):
             operator = max(calls[0], key=lambda operator: len(calls[0][operator]))
-            rows.append(f"{name} {operator} {','.join(map(str, spans_of(releases)))}")
+            rows.append(f"{name} {operator} {written(releases)}")
     header = f"# Written by scripts/{Path(__file__).name} from torch {torch.__version__.partition('+')[0]}."
     TABLE.write_text("\n".join([header, *rows, ""]), encoding="utf-8")
     print(f"{len(rows)} names in {TABLE}")

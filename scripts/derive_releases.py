@@ -17,7 +17,7 @@ from limit_messages import messages_without_row
 import pytest_mps
 from pytest_mps.emulation.limits import EVERY_LIMIT
 from pytest_mps.emulation.table import lacking_in
-from pytest_mps.model.releases import KNOWN, NEWEST, Release, spans_of
+from pytest_mps.model.releases import KNOWN, NEWEST, Release, written
 
 TABLE = Path(pytest_mps.__file__).parent / "findings/lacking_operators.txt"
 _LONGEST_INLINED = 22
@@ -33,10 +33,6 @@ def wheel_of(release, folder):
 
 def download(requirement, folder):
     subprocess.run([*_PIP, "--platform=macosx_15_0_arm64", f"--dest={folder}", requirement], check=True)
-
-
-def written(releases):
-    return ",".join(map(str, spans_of(releases)))
 
 
 def write_operators(wheels):

@@ -15,7 +15,7 @@ from pytest_mps.audit.wrong_results import WRONG_RESULTS
 from pytest_mps.compat.torch import DisableTorchFunction, current_autograd_node
 from pytest_mps.emulation.limits import always_falls_back, limits_of
 from pytest_mps.emulation.limits.row import NONDETERMINISTIC, RELEASES, Arguments, Limit, Trigger
-from pytest_mps.emulation.rules import Answer, Rules, arguments_of
+from pytest_mps.emulation.rules import Answer, Rules, arguments_of, releases_that_refuse
 from pytest_mps.emulation.table import Table
 from pytest_mps.findings.project import Project
 from pytest_mps.model.releases import NEWEST, Span
@@ -58,9 +58,7 @@ class AuditRules(Rules):
     def no_kernel(self, operator: str, details: list[Any]) -> Answer:
         error = super().no_kernel(operator, details)
         if error[:1] == ["NotImplementedError"]:
-            self._collector.refusal(
-                "missing-op", operator, (error[0], error[1]), "", self._releases_that_refuse(operator)
-            )
+            self._collector.refusal("missing-op", operator, (error[0], error[1]), "", releases_that_refuse(operator))
         elif not error and not always_falls_back(operator.partition("::")[2]):
             self._collector.refusal("cpu-fallback", operator, None)
         return []

@@ -22,7 +22,11 @@ from pytest_mps.emulation.limits.row import (
 from pytest_mps.model.releases import Span, between, since
 
 _FRAME = 2**16
-_READS_PAST_THE_END = "On an M1 or M2, a product with an inner size of 32,767 or more adds in foreign memory."
+_WRITES_TOO_EARLY = "Accumulating into a bool slice that is not aligned to 4 elements writes too early. Use uint8."
+_READS_PAST_THE_END = (
+    "On an M1 or M2, a product with an inner size of 32,767 or more adds in foreign memory. "
+    "Split the inner dimension, and add up the products."
+)
 
 
 def _row(
@@ -230,7 +234,7 @@ _ROWS = (
         ("_index_put_impl",),
         between("2.9", "2.14"),
         195074,
-        "Accumulating into a bool slice that is not aligned to 4 elements writes too early. Use uint8.",
+        _WRITES_TOO_EARLY,
         "x(8, dtype=bool)[1:].index_put_((x(1, dtype=long),), x(1, dtype=bool), accumulate=True)",
         lambda a: a.accumulate and a.self.storage_offset() % 4,
         dtypes=BOOL,
@@ -239,7 +243,7 @@ _ROWS = (
         ("scatter_add", "index_add"),
         between("2.9", "2.14"),
         195074,
-        "Accumulating into a bool slice that is not aligned to 4 elements writes too early. Use uint8.",
+        _WRITES_TOO_EARLY,
         "x(8, dtype=bool)[1:].scatter_add_(0, x(1, dtype=long), x(1, dtype=bool))",
         lambda a: a.in_place and a.self.storage_offset() % 4,
         dtypes=BOOL,
@@ -248,7 +252,7 @@ _ROWS = (
         ("bmm", "baddbmm", "addbmm"),
         since("2.7"),
         195163,
-        f"{_READS_PAST_THE_END} Split the inner dimension, and add up the products.",
+        _READS_PAST_THE_END,
         "torch.bmm(x(1, 16, 32767), x(1, 32767, 16))",
         lambda a: _has_long_inner_size(*(a.tensors[:2] if a.operator == "bmm" else (a.batch1, a.batch2))),
         trigger=Trigger.LARGE,
@@ -257,7 +261,7 @@ _ROWS = (
         ("mm", "addmm"),
         between("2.7", "2.13"),
         193487,
-        f"{_READS_PAST_THE_END} Split the inner dimension, and add up the products.",
+        _READS_PAST_THE_END,
         "torch.mm(x(16, 40001), x(40001, 16))",
         lambda a: _has_long_inner_size(a.self if a.operator == "mm" else a.mat1, a.mat2),
         trigger=Trigger.LARGE,

@@ -45,18 +45,9 @@ class Rules:
                 f"The operator '{operator}' is not currently implemented for the MPS device. "
                 "Please note, that distributed operators can not fall back to CPU (emulated)",
             ]
-        if self._falls_back or not self._releases_that_refuse(operator):
+        if self._falls_back or not releases_that_refuse(operator):
             return []
         return ["NotImplementedError", NO_KERNEL.format(operator)]
-
-    def _releases_that_refuse(self, operator: str) -> list[Release]:
-        """Return the releases in which an operator that has no kernel here raises, if any in effect is among them."""
-        name = operator.partition("::")[2]
-        # Only aten is in the table. A composite comes here only to fall back, as SVD does.
-        listed = lacking_operators().get(name, () if always_falls_back(name) else KNOWN)
-        lacking = {*listed, *(RELEASES if len(RELEASES) == 1 else ())}
-        refusing = [release for release in sorted(lacking) if not always_falls_back(name, [release])]
-        return refusing if any(release in refusing for release in RELEASES) else []
 
     def double_result(self, operator: str, details: list[Any]) -> Answer:
         return ["TypeError", NO_FLOAT64]
@@ -81,6 +72,17 @@ class Rules:
                 if message := limit.objection(arguments, met):
                     return [limit.error, message]
         return []
+
+
+@cache
+def releases_that_refuse(operator: str) -> tuple[Release, ...]:
+    """Return the releases in which an operator that has no kernel here raises, if any in effect is among them."""
+    name = operator.partition("::")[2]
+    # Only aten is in the table. A composite comes here only to fall back, as SVD does.
+    listed = lacking_operators().get(name, () if always_falls_back(name) else KNOWN)
+    lacking = {*listed, *(RELEASES if len(RELEASES) == 1 else ())}
+    refusing = tuple(release for release in sorted(lacking) if not always_falls_back(name, [release]))
+    return refusing if any(release in refusing for release in RELEASES) else ()
 
 
 def arguments_of(operator: str, values: list[Any]) -> Arguments:

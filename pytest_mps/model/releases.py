@@ -73,6 +73,11 @@ def spans_of(releases: Iterable[Release]) -> list[Span]:
     return [Span(run[0], run[-1]) for run in runs]
 
 
+def written(releases: Iterable[Release]) -> str:
+    """Return some known releases as our tables have them: "2.6,2.10-2.13"."""
+    return ",".join(map(str, spans_of(releases)))
+
+
 def described(releases: Iterable[Release]) -> str:
     """Return where something holds, as in "torch < 2.12". Empty if that is in every known release, or in none."""
 
