@@ -137,7 +137,9 @@ def test_sigterm_still_gives_the_reports(suite, mode, how):
     suite.tests(HANGING)
     args = ["--junitxml=junit.xml", "--mps-results=results.jsonl", "--mps-report=report.md", "--mps-update"]
     process = suite.start("-m", "pytest", *mode, *args, HOW=how)
-    wait_for(lambda: "hanging" in suite.notes and "test_first" in (suite.folder / "results.jsonl").read_text())
+    # The guard writes the file, and can be several tests behind the session.
+    results = suite.folder / "results.jsonl"
+    wait_for(lambda: "hanging" in suite.notes and results.exists() and "test_first" in results.read_text())
     process.terminate()
     result = suite.finish(process, 30)
     assert (result.code, result.counts) == (-signal.SIGTERM, {"passed": 1}), result
