@@ -1,6 +1,7 @@
 PYTHON ?=
 VENV ?= .venv
-TORCH ?= torch==2.13.0
+# 2.13 has no wheel for a later Python, which gets the newest torch.
+TORCH ?= torch==2.13.0; python_version < '3.15'
 MARKS ?= not slow and not exhaustive
 # Tests also wait for time limits, so one more worker than cores.
 WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
@@ -42,7 +43,7 @@ releases: $(VENV)/.tools
 
 $(VENV)/.package: pyproject.toml
 	@scripts/make-venv.sh "$(VENV)" $(PYTHON)
-	"$(BIN)/python" -m pip install --quiet "$(TORCH)" numpy --editable ".[emulate]"
+	"$(BIN)/python" -m pip install --quiet torch "$(TORCH)" numpy --editable ".[emulate]"
 	@touch "$@"
 
 $(VENV)/.tools: $(VENV)/.package requirements-dev.txt
@@ -51,5 +52,5 @@ $(VENV)/.tools: $(VENV)/.package requirements-dev.txt
 
 $(VENV)-bench/.peers: pyproject.toml benchmarks/requirements.txt
 	@scripts/make-venv.sh "$(VENV)-bench" $(PYTHON)
-	"$(VENV)-bench/bin/python" -m pip install --quiet "$(TORCH)" numpy --editable ".[emulate]" -r benchmarks/requirements.txt
+	"$(VENV)-bench/bin/python" -m pip install --quiet torch "$(TORCH)" numpy --editable ".[emulate]" -r benchmarks/requirements.txt
 	@touch "$@"

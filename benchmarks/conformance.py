@@ -62,7 +62,7 @@ def expectation(lists, op, dtype):
     if "UNSUPPORTED_COMPLEX_OPS" in lists:
         lacks_complex = key in lists["UNSUPPORTED_COMPLEX_OPS"]
     else:
-        lacks_complex = key not in lists["SUPPORTED_COMPLEX_OPS"]
+        lacks_complex = not any(key in names for name, names in lists.items() if name.endswith("SUPPORTED_COMPLEX_OPS"))
     if _holds(lists["UNIMPLEMENTED_XFAILLIST"], key, dtype) or (dtype.is_complex and lacks_complex):
         return LISTED if on_cpu else None
     if dtype not in op.supported_dtypes("mps"):
@@ -77,7 +77,7 @@ def expectation(lists, op, dtype):
 def _skips(decorator):
     is_unittests = getattr(decorator, "__module__", "") == "unittest.case" and decorator is not unittest.expectedFailure
     name = getattr(decorator, "__name__", "")
-    return (is_unittests and name != "_id") or name in ("onlyCUDA", "onlyCPU")
+    return (is_unittests and name != "_id") or name in ("onlyCUDA", "onlyCPU", "slowTest")
 
 
 def _on_cpu(value):
@@ -107,6 +107,13 @@ def first_error(op, dtype, must_work_on_cpu):
     return None
 
 
+def _why_values_differ(lists, key, name):
+    if name == "complex64" and _holds(lists["UNDEFINED_XFAILLIST"], key, torch.float32):
+        return "torch lists its values in float32 as random or undefined, so a Mac fails it with or without a kernel"
+    dtypes, why = WRONG_BY_VALUES.get(key, ((), ""))
+    return why if name in dtypes else ""
+
+
 def score(ops):
     """For each expectation, the pairs by what happened to them, each with a line on why."""
     lists, found = read_lists(), defaultdict(lambda: defaultdict(dict))
@@ -116,8 +123,8 @@ def score(ops):
             error = first_error(op, dtype, must_work_on_cpu=expected != HALF)
             why = f"{type(error).__name__}: {error}".splitlines()[0][:150] if error else ""
             outcome = "cannot be emulated" if gaps.gap_behind(error) else "raise" if error else "run"
-            if outcome == "run" and expected == LISTED and name in (note := WRONG_BY_VALUES.get(key, ((), "")))[0]:
-                outcome, why = "run, and fail on a Mac by their values", note[1]
+            if outcome == "run" and expected == LISTED and (note := _why_values_differ(lists, key, name)):
+                outcome, why = "run, and fail on a Mac by their values", note
             found[expected][outcome][key, name] = why
     return found
 

@@ -3,7 +3,6 @@
 _COMPLEX = ("complex64",)
 _COMPLEX_VARIANCE = "a Mac returns a complex dtype, as the OpInfos of std and var note, where the CPU's is real"
 _UNGUARDED = "a Mac runs its real kernel on complex data and says nothing (pytorch/pytorch#191836)"
-_GROWN = "the new elements hold whatever was in memory, for which torch lists the real dtypes as undefined"
 
 # For each OpInfo and variant, the dtypes and the evidence.
 WRONG_BY_VALUES = {
@@ -13,7 +12,9 @@ WRONG_BY_VALUES = {
         for variant in ("", "unbiased")
     },
     **dict.fromkeys(("cholesky", "linalg.cholesky", "linalg.cholesky_ex"), (_COMPLEX, _UNGUARDED)),
-    **dict.fromkeys(("resize_", "resize_as_"), (_COMPLEX, _GROWN)),
+    **dict.fromkeys(
+        ("round", "rounddecimals_0"), (("float16", "bfloat16"), "torch's list says that they round wrongly")
+    ),
     "svd_lowrank": (("float32",), "it draws random numbers, and one seed gives others on a Mac than on the CPU"),
     "log_softmaxwith_dtype": (
         ("float32", "int64", "int32", "int16", "int8", "uint8"),

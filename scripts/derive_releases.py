@@ -1,10 +1,12 @@
 """Reads torch's macOS wheels: writes the table of operators with no MPS kernel, and checks our limits against them.
 
 For a new release, add it to KNOWN in pytest_mps/model/releases.py, run this, and settle what it prints. Then run
-derive_lacking_functions.py. It exits 1 if a row disagrees with a wheel, or if a newer release than KNOWN has come out.
+derive_lacking_functions.py. It exits 1 if a row's message is gone from a wheel, if a wheel has a message with no row,
+or if a newer release than KNOWN has come out.
 """
 
 import argparse
+import ast
 import re
 import subprocess
 import sys
@@ -24,15 +26,40 @@ _LONGEST_INLINED = 22
 _PIP = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12"]
 
 
-def wheel_of(release, folder):
+def wheel_of(package, release, folder):
     """Return a release's wheel, which is downloaded if it is not in `folder`."""
-    if not any(folder.glob(f"torch-{release}.*macosx*.whl")):
-        download(f"torch=={release}.*", folder)
-    return zipfile.ZipFile(max(folder.glob(f"torch-{release}.*macosx*.whl")))
+    pattern = f"{package}-{release}.*macosx*.whl"
+    if not any(folder.glob(pattern)):
+        download(f"{package}=={release}.*", folder)
+    return zipfile.ZipFile(max(folder.glob(pattern)))
+
+
+def vision_library(release, folder):
+    """Return the compiled part of the torchvision for a release of torch. From 2.14 one serves all later ones."""
+    wheel = wheel_of("torchvision", f"0.{min(release, Release(2, 14)).minor + 15}", folder)
+    return b"".join(wheel.read(name) for name in wheel.namelist() if re.fullmatch(r"torchvision/_C\w*\.so", name))
 
 
 def download(requirement, folder):
     subprocess.run([*_PIP, "--platform=macosx_15_0_arm64", f"--dest={folder}", requirement], check=True)
+
+
+def kernels_in_python(wheel):
+    """Yield the operators whose MPS kernel torch registers from Python, which its table does not show."""
+    for name in wheel.namelist():
+        if name.endswith(".py") and "/testing/" not in name and b'"MPS"' in (source := wheel.read(name)):
+            calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+            # A kernel that names no dispatch key has its library's.
+            has_library = any(words[-1:] == ["MPS"] for words in _constants_given_to("Library", calls))
+            for words in _constants_given_to("impl", calls):
+                if words[1:] == ["MPS"] or (len(words) == 1 and has_library):
+                    yield words[0].removeprefix("aten::")
+
+
+def _constants_given_to(method, calls):
+    for call in calls:
+        if getattr(call.func, "attr", "") == method:
+            yield [node.value for node in call.args if isinstance(node, ast.Constant)]
 
 
 def write_operators(wheels):
@@ -40,7 +67,9 @@ def write_operators(wheels):
     tables = {}
     for release, wheel in wheels.items():
         source = wheel.read("torchgen/packaged/ATen/native/native_functions.yaml")
-        tables[release] = lacking_in(yaml.load(source, Loader=yaml.CSafeLoader))
+        table, in_python = lacking_in(yaml.load(source, Loader=yaml.CSafeLoader)), set(kernels_in_python(wheel))
+        # The functional form of a structured operator calls its out= form.
+        tables[release] = {name: table[name] and in_python.isdisjoint((name, f"{name}.out")) for name in table}
 
     def lacks(name, position):
         having = [n for n, release in enumerate(KNOWN) if name in tables[release]]
@@ -68,21 +97,26 @@ def disagreements(libraries):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="where the wheels are kept, about 1 GB")
-    parser.add_argument("--since", type=Release.of, default=NEWEST, help="list messages with no row from this release")
     args = parser.parse_args()
     download("torch", args.folder)
     latest = max(Release.of(path.name.split("-")[1]) for path in args.folder.glob("torch-*.whl"))
-    wheels = {release: wheel_of(release, args.folder) for release in KNOWN}
+    wheels = {release: wheel_of("torch", release, args.folder) for release in KNOWN}
     write_operators(wheels)
-    libraries = {release: wheel.read("torch/lib/libtorch_cpu.dylib") for release, wheel in wheels.items()}
+    libraries = {
+        release: wheel.read("torch/lib/libtorch_cpu.dylib") + vision_library(release, args.folder)
+        for release, wheel in wheels.items()
+    }
     wrong = list(disagreements(libraries))
     print(f"Rows whose message has gone: {len(wrong)}", *wrong, sep="\n")
-    for release in (release for release in KNOWN if release >= args.since):
-        left = messages_without_row(libraries[release], release)
-        print(f"Messages of {release} with no row: {len(left)}", *(f"  {text[:160]!r}" for text in left), sep="\n")
+    left = messages_without_row(libraries)
+    print(
+        f"Messages with no row: {len(left)}",
+        *(f"  in {written(left[text])}: {text[:160]!r}" for text in left),
+        sep="\n",
+    )
     if latest > NEWEST:
         print(f"torch {latest} has come out, and the tables end at {NEWEST}.")
-    return bool(wrong) or latest > NEWEST
+    return bool(wrong or left) or latest > NEWEST
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ jobs:
           - { os: ubuntu-latest, python: "3.13", envs: "pytest,lint,types" }
           - { os: ubuntu-latest, python: "3.10", envs: torch24 }
           - { os: ubuntu-latest, python: "3.12", envs: torch29 }
-          - { os: ubuntu-latest, python: "3.12", envs: torch214 }
+          - { os: ubuntu-latest, python: "3.12", envs: torch216 }
           - { os: macos-15, python: "3.12", envs: pytest }
     steps:
       - uses: actions/checkout@v6

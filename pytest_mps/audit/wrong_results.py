@@ -1,7 +1,7 @@
 """Calls that a Mac computes wrongly without a word. The rows have the form of those of the table of limits.
 
-A row's releases are those that its report names, and earlier ones where the fix blames older code. A trigger is the
-narrowest that the report supports, so a call that no row matches may still be wrong.
+A row starts with the release that brought the faulty code, as its fix or the wheels show it, or else with the first
+that its report names. A trigger is the narrowest that the report supports: a call that no row matches may be wrong too.
 """
 
 import math
@@ -23,6 +23,11 @@ from pytest_mps.model.releases import Span, between, since
 
 _FRAME = 2**16
 _WRITES_TOO_EARLY = "Accumulating into a bool slice that is not aligned to 4 elements writes too early. Use uint8."
+_MISREADS_SLICE = "Some channels of a channels-last tensor are read as if they were packed. Call .contiguous() on them."
+_IGNORED_INPUT_SPREADS = (
+    "With beta=0, a NaN or infinity in the ignored input spreads. Use bmm, or zeros in place of empty."
+)
+_BATCH_NORM = ("native_batch_norm", "_native_batch_norm_legit")
 _READS_PAST_THE_END = (
     "On an M1 or M2, a product with an inner size of 32,767 or more adds in foreign memory. "
     "Split the inner dimension, and add up the products."
@@ -43,9 +48,24 @@ def _row(
     )
 
 
+def _span(tensor: torch.Tensor) -> int:
+    """Return how many elements of its storage a tensor stretches over."""
+    return 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def _has_gaps(tensor: torch.Tensor) -> bool:
-    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return span > tensor.numel() > 0
+    return _span(tensor) > tensor.numel() > 0
+
+
+def _is_channels_last(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
+
+
+def _is_channel_slice(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor is some of the channels of a channels-last one."""
+    if tensor.dim() != 4 or tensor.stride(1) != 1 or not _has_gaps(tensor):
+        return False
+    return tensor.shape[1] < tensor.stride(3) <= tensor.stride(2) <= tensor.stride(0)
 
 
 def _pads_large_frames(tensor: torch.Tensor, pad: list[int]) -> bool:
@@ -90,6 +110,16 @@ def _has_long_inner_size(left: torch.Tensor, right: torch.Tensor) -> bool:
     return left.is_floating_point() and left.shape[-1] >= 32767 and min(left.shape[-2], right.shape[-1]) >= 16
 
 
+def _ignores_nan(a: Arguments) -> bool:
+    return bool(a.beta == 0 and not a.self.isfinite().all())
+
+
+def _has_huge_strided_product(a: Arguments) -> bool:
+    return bool(
+        math.prod(a.self.shape[:2]) * a.mat2.shape[-1] > 2**32 and not all(t.is_contiguous() for t in a.tensors)
+    )
+
+
 def _reaches_late_rows(a: Arguments) -> bool:
     return bool(a.self.numel() > 2**31 and a.dim == 0 and int(a.index.max()) * (a.self.numel() // len(a.self)) >= 2**31)
 
@@ -122,7 +152,7 @@ _ROWS = (
     ),
     _row(
         ("_convolution",),
-        between("2.9", "2.13"),
+        between("2.6", "2.13"),
         192212,
         "A convolution reads a sliced weight as if it were packed. Call .contiguous() on the weight.",
         "F.conv2d(x(1, 2, 4, 4), x(2, 2, 3, 3, 3)[:, :, 1])",
@@ -130,7 +160,7 @@ _ROWS = (
     ),
     _row(
         ("adaptive_max_pool2d",),
-        between("2.9", "2.13"),
+        between("2.6", "2.13"),
         190064,
         "Adaptive max pooling uses even windows where the sizes do not divide. Use sizes that do, or the CPU.",
         "F.adaptive_max_pool2d(x(1, 1, 5, 5), 3)",
@@ -151,7 +181,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        between("2.13", "2.13"),
+        between("2.9", "2.13"),
         189961,
         "A copy to the CPU between views with the same gaps fills the gaps. Call .contiguous() on the source.",
         "cpu(20)[::2].copy_(x(20)[::2])",
@@ -162,7 +192,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        between("2.13", "2.13"),
+        between("2.6", "2.13"),
         194344,
         "A slice that changes dtype on its way to the CPU is read from the wrong place. Use .cpu().to(dtype).",
         "x(128, dtype=half)[64:].to('cpu', float32)",
@@ -171,7 +201,7 @@ _ROWS = (
     ),
     _row(
         ("copy",),
-        between("2.13", "2.13"),
+        between("2.6", "2.13"),
         189563,
         "A copy into a CPU slice of a narrower dtype overwrites its source. Use .cpu() on the source first.",
         "cpu(10, dtype=half)[2:].copy_(x(8))",
@@ -189,7 +219,7 @@ _ROWS = (
     ),
     _row(
         ("native_layer_norm",),
-        between("2.13", "2.13"),
+        between("2.8", "2.13"),
         190054,
         "Layer norm of half precision misreads float32 parameters. Give them the input's dtype.",
         "F.layer_norm(x(2, 8, dtype=bfloat16), [8], x(8), x(8))",
@@ -198,7 +228,7 @@ _ROWS = (
     ),
     _row(
         ("linear",),
-        between("2.12", "2.13"),
+        between("2.8", "2.13"),
         189495,
         "A linear layer with a bias mixes up batches after the first 65,536. Flatten the input to 2-D.",
         "F.linear(x(65537, 2, 2), x(2, 2), x(2))",
@@ -216,19 +246,36 @@ _ROWS = (
     ),
     _row(
         ("lstm",),
-        between("2.13", "2.13"),
+        between("2.6", "2.13"),
         190056,
         "The gradients of a stacked LSTM leave out its dropout. Put nn.Dropout between single layers.",
         "torch.nn.LSTM(2, 2, 2, dropout=0.5, device='mps')(x(3, 1, 2))",
         lambda a: _drops_between_layers(a) and a.dropout < 1 and not _is_inference(a),
     ),
     _row(
+        ("lstm",),
+        between("2.6", "2.12"),
+        180744,
+        "A stacked LSTM drops the same units each time, also in eval mode. Put nn.Dropout between single layers.",
+        "torch.nn.LSTM(2, 2, 2, dropout=0.5, device='mps').requires_grad_(False)(x(3, 1, 2))",
+        _drops_between_layers,
+    ),
+    _row(
         ("baddbmm",),
-        between("2.13", "2.13"),
+        between("2.6", "2.13"),
         187521,
-        "With beta=0, a NaN or infinity in the ignored input spreads. Use bmm, or zeros in place of empty.",
+        _IGNORED_INPUT_SPREADS,
         "torch.baddbmm(x(1, 1, 1) * torch.nan, x(1, 1, 1), x(1, 1, 1), beta=0)",
-        lambda a: a.beta == 0 and not a.self.isfinite().all(),
+        _ignores_nan,
+    ),
+    _row(
+        ("baddbmm",),
+        between("2.14", "2.14"),
+        187521,
+        _IGNORED_INPUT_SPREADS,
+        "torch.baddbmm(x(1, 1, 1, dtype=cfloat) * torch.nan, *x(2, 1, 1, 1, dtype=cfloat), beta=0)",
+        _ignores_nan,
+        dtypes=COMPLEX,
     ),
     _row(
         ("_index_put_impl",),
@@ -268,7 +315,7 @@ _ROWS = (
     ),
     _row(
         ("_linalg_solve_ex",),
-        between("2.13", "2.13"),
+        between("2.7", "2.13"),
         189134,
         "With one right side for a batch of matrices, only the first is solved. Expand it to the batch.",
         "torch.linalg.solve(eye().repeat(3, 1, 1), x(2, 1))",
@@ -276,7 +323,7 @@ _ROWS = (
     ),
     _row(
         ("linalg_cholesky_ex", "cholesky"),
-        between("2.9", "2.13"),
+        between("2.8", "2.13"),
         191836,
         "Complex matrices go through the real Cholesky kernel. Factor them on the CPU.",
         "torch.linalg.cholesky(eye(cfloat))",
@@ -307,6 +354,83 @@ _ROWS = (
         "x(1, 1, dtype=bool).expand(2**21 + 1, 1024).index_select(0, x(1, dtype=long) * 2**21)",
         _reaches_late_rows,
         trigger=Trigger.LARGE,
+    ),
+    _row(
+        ("bmm",),
+        since("2.6"),
+        197636,
+        "A product of over 2**32 elements misreads an input that is not contiguous. Call .contiguous() on both.",
+        "torch.bmm(x(1, 1, 1, dtype=uint8).expand(2**16 + 1, 256, 1), x(2**16 + 1, 1, 256, dtype=uint8))",
+        _has_huge_strided_product,
+        trigger=Trigger.LARGE,
+        is_huge=True,
+    ),
+    _row(
+        ("copy",),
+        between("2.6", "2.12"),
+        182052,
+        "A copy into a view that stretches over more than 2**32 elements writes to the wrong places. Split the tensor.",
+        "torch.empty(2**32 + 1, dtype=uint8, device='mps')[:: 2**32].copy_(x(2, dtype=uint8))",
+        lambda a: a.self.is_mps and _span(a.self) > 2**32 and not a.self.is_contiguous(),
+        trigger=Trigger.LARGE,
+    ),
+    _row(
+        ("native_batch_norm_backward",),
+        between("2.6", "2.13"),
+        175189,
+        "The gradient of batch norm on a channels-last input is wrong, or raises. Call .contiguous() on the input.",
+        "F.batch_norm(x(2, 2, 2, 3).permute(0, 3, 1, 2).requires_grad_(), x(3), x(3)).sum().backward()",
+        lambda a: _is_channels_last(a.input),
+    ),
+    _row(
+        ("avg_pool2d", *_BATCH_NORM),
+        between("2.6", "2.11"),
+        174345,
+        "A channels-last input that starts inside its storage is read from the wrong place. Call .contiguous() on it.",
+        "F.avg_pool2d(x(2, 2, 2, 3).permute(0, 3, 1, 2)[1:], 2)",
+        lambda a: a.first.storage_offset() and _is_channels_last(a.first),
+    ),
+    _row(
+        ("avg_pool2d", "_adaptive_avg_pool2d", *_BATCH_NORM),
+        between("2.6", "2.11"),
+        180984,
+        _MISREADS_SLICE,
+        "F.avg_pool2d(x(2, 2, 2, 3).permute(0, 3, 1, 2)[:, :2], 2)",
+        lambda a: _is_channel_slice(a.first),
+    ),
+    _row(
+        ("_convolution",),
+        between("2.10", "2.11"),
+        180984,
+        _MISREADS_SLICE,
+        "F.conv2d(x(2, 2, 2, 3).permute(0, 3, 1, 2)[:, :2], x(1, 2, 1, 1))",
+        lambda a: not a.transposed and _is_channel_slice(a.input),
+    ),
+    _row(
+        ("fill",),
+        between("2.12", "2.12"),
+        183631,
+        "In 2.12.0, filling an 8-bit slice that is not aligned to 4 elements writes too early. Use a wider dtype.",
+        "x(16, dtype=bool)[1:].fill_(True)",
+        lambda a: a.self.storage_offset() % 4 and a.self.numel() >= 4 and a.self.is_contiguous(),
+        dtypes=(torch.bool, torch.uint8, torch.int8),
+    ),
+    _row(
+        ("bitwise_and", "bitwise_or", "bitwise_xor"),
+        between("2.7", "2.12"),
+        182822,
+        "A bool that is an element of a larger tensor is read from the wrong place. Call .clone() on it.",
+        "x(3, dtype=bool) & x(2, dtype=bool)[1]",
+        lambda a: any(t.is_mps and not t.dim() and t.storage_offset() % 4 for t in a.tensors[:2]),
+        dtypes=BOOL,
+    ),
+    _row(
+        ("lgamma",),
+        between("2.6", "2.11"),
+        132605,
+        "lgamma reads past the end of a broadcast tensor. Call .contiguous() on it.",
+        "x(3, 1).expand(3, 10).lgamma()",
+        lambda a: _span(a.self) < a.self.numel(),
     ),
 )
 WRONG_RESULTS = tuple(row for row in _ROWS if row.is_in_force)

@@ -18,7 +18,7 @@ from pytest_mps.model.releases import NEWEST
 from pytest_mps.process.children import Process, python_command
 from pytest_mps.system.posix import require_guard
 
-_OLDEST_TORCH = (2, 9)
+_OLDEST_TORCH = (2, 8)
 _SECONDS = 600
 _HERE = Path(__file__).parent
 
@@ -121,5 +121,5 @@ def _finish(process: Process, doing: str, shim: Shim) -> None:
         errors = [line for line in crash.stderr.splitlines() if "error:" in line][:3] or crash.native[-3:]
         raise _refusal(
             f"cannot serve torch {shim.torch_version}: {doing} ended in {crash.ending}. It needs a C++20 compiler, "
-            f"and is tested with torch 2.9 to {NEWEST}.\n" + "\n".join(f"  {line[:300]}" for line in errors)
+            f"and is tested with torch 2.8 to {NEWEST}.\n" + "\n".join(f"  {line[:300]}" for line in errors)
         )

@@ -11,11 +11,12 @@ import torch
 
 from pytest_mps.compat.torch import has_kernel
 from pytest_mps.emulation import gaps
-from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of
+from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of, vision
 from pytest_mps.emulation.limits.determinism import DETERMINISTIC_ON_MPS
-from pytest_mps.emulation.limits.row import Limit, Trigger
+from pytest_mps.emulation.limits.row import RELEASES, Limit, Trigger
 from pytest_mps.emulation.rules import Rules
 from pytest_mps.emulation.table import Table
+from pytest_mps.findings.kernels import lacking_operators
 
 # Composites that reach MPS through code under `#ifdef USE_MPS`, which a Linux build lacks. `convolution` must
 # go on to `_convolution` with the caller's own tensors, since that is the call that torch.jit.trace records.
@@ -95,6 +96,14 @@ def _kernels(table: Table) -> Iterator[tuple[str, str, int]]:
     for name in sorted({*filter(_needs_kernel, (*table.dense, *_ASK_FOR_A_KERNEL)), *_BRANCH_ON_MPS}):
         view = Flag.VIEW if name in table.views else 0
         yield name, "MPS", view | (Flag.ALWAYS_DETERMINISTIC if base_name(name) in DETERMINISTIC_ON_MPS else 0)
+    # The installed torch may register a kernel from Python that another release lacks.
+    for name, lacking in lacking_operators().items():
+        if name in table.lacking and not lacking.isdisjoint(RELEASES) and has_kernel(f"aten::{name}", "MPS"):
+            yield name, "MPS", Flag.FALLS_BACK
+    # torch lets a kernel be registered before its library has loaded.
+    for name, releases in vision.KERNELS.items():
+        if all(release in releases for release in RELEASES):
+            yield f"{vision.NAMESPACE}::{name}", "MPS", 0
     for key in ("AutogradMPS", "MPS"):
         for name in _CHECKED_COMPOSITES:
             yield name, key, Flag.DECOMPOSES

@@ -9,19 +9,19 @@ import torch
 from pytest_mps.compat.torch import DisableTorchFunction, schema_named
 from pytest_mps.devices.variables import fallback_in_effect
 from pytest_mps.emulation import gaps
-from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of
+from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of, vision
 from pytest_mps.emulation.limits.dtypes import NO_FLOAT64
 from pytest_mps.emulation.limits.row import RELEASES, Arguments
 from pytest_mps.emulation.table import Table
 from pytest_mps.findings.kernels import lacking_operators
-from pytest_mps.model.releases import KNOWN, Release
+from pytest_mps.model.releases import KNOWN, NEWEST, Release
 
 NO_KERNEL = (
     "The operator '{}' is not currently implemented for the MPS device. As a temporary fix, you can set the "
     "environment variable `PYTORCH_ENABLE_MPS_FALLBACK=1` to use the CPU as a fallback for this op. (emulated)"
 )
-# Their macOS builds have MPS kernels that no table on this machine lists.
-_BUILT_PER_PLATFORM = ("torchvision", "torchaudio")
+# Their macOS builds may have MPS kernels that no table of ours lists.
+_NOT_IN_TABLES = ("torchaudio", *([vision.NAMESPACE] if RELEASES[0] > NEWEST else []))
 
 # The exception's name and its text, for the shim to throw; or nothing, if the call may go on.
 Answer = list[str]
@@ -37,7 +37,7 @@ class Rules:
 
     def no_kernel(self, operator: str, details: list[Any]) -> Answer:
         namespace, _, name = operator.partition("::")
-        if namespace in _BUILT_PER_PLATFORM or (namespace == "aten" and name in self._table.dense):
+        if namespace in _NOT_IN_TABLES or (namespace == "aten" and name in self._table.dense):
             return _gap(f"the MPS kernel of {operator}")
         if namespace == "c10d":
             return [
@@ -77,7 +77,9 @@ class Rules:
 @cache
 def releases_that_refuse(operator: str) -> tuple[Release, ...]:
     """Return the releases in which an operator that has no kernel here raises, if any in effect is among them."""
-    name = operator.partition("::")[2]
+    namespace, _, name = operator.partition("::")
+    if namespace == vision.NAMESPACE and name in vision.KERNELS:
+        return tuple(release for release in KNOWN if release not in vision.KERNELS[name])
     # Only aten is in the table. A composite comes here only to fall back, as SVD does.
     listed = lacking_operators().get(name, () if always_falls_back(name) else KNOWN)
     lacking = {*listed, *(RELEASES if len(RELEASES) == 1 else ())}

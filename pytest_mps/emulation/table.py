@@ -2,7 +2,7 @@
 
 import importlib.util
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,13 +34,19 @@ class Table(NamedTuple):
 
 def lacking_in(parsed: list[dict[str, Any]]) -> dict[str, bool]:
     """Return for each operator of torch's table whether it has a kernel for the CPU, and nothing that MPS can use."""
+    return {
+        name: "CPU" in keys and not any(key == "MPS" or key.startswith("Composite") for key in keys)
+        for name, _, keys in _operators(parsed)
+    }
+
+
+def _operators(parsed: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any], set[str]]]:
+    """Yield each operator's name and entry, and the dispatch keys for which it or its delegate has a kernel."""
     functions = {function["func"].partition("(")[0]: function for function in parsed}
-    found = {}
     for name, function in functions.items():
-        keys = {*_kernels(function), *_kernels(functions.get(function.get("structured_delegate"), {}))}
-        keys |= {"CPU"} if "ufunc_inner_loop" in functions.get(function.get("structured_delegate"), function) else set()
-        found[name] = "CPU" in keys and not any(key == "MPS" or key.startswith("Composite") for key in keys)
-    return found
+        delegate = functions.get(function.get("structured_delegate"), function)
+        generated = ["CPU"] if "ufunc_inner_loop" in delegate else []
+        yield name, function, {*_kernels(function), *_kernels(delegate), *generated}
 
 
 def _kernels(function: dict[str, Any]) -> dict[str, str]:
@@ -55,11 +61,10 @@ def write(folder: str) -> None:
     assert spec is not None
     source = Path(str(spec.origin)).parent / "packaged/ATen/native/native_functions.yaml"
     parsed = yaml.load(source.read_bytes(), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    functions = {function["func"].partition("(")[0]: function for function in parsed}
     dense, sparse, views = [], [], []
-    for name, function in functions.items():
+    for name, function, keys in _operators(parsed):
         own = _kernels(function)
-        if "MPS" in own or "MPS" in _kernels(functions.get(function.get("structured_delegate"), {})):
+        if "MPS" in keys:
             dense.append(name)
             if "(a)" in function["func"].rpartition("->")[2] and own.get("MPS") == own.get("CPU"):
                 views.append(name)

@@ -1,5 +1,6 @@
 """A place in the source at which something fails, or will fail on a Mac."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 LIBRARY, TEST, DEPENDENCY = "library", "test", "dependency"
@@ -105,6 +106,14 @@ class Finding(NamedTuple):
             cls, {**data, "origins": origins, "releases": tuple(map(str, data.get("releases", ())))}
         )
         return finding
+
+
+def joined(findings: Iterable[Finding]) -> list[Finding]:
+    """Return one finding for each identity."""
+    known: dict[tuple[str, int, str], Finding] = {}
+    for finding in findings:
+        known[finding.identity] = known.get(finding.identity, finding).joined_with(finding)
+    return list(known.values())
 
 
 def checked(kind: Any, data: dict[str, Any]) -> Any:

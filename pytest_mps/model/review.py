@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pytest_mps.model.finding import Finding, checked
+from pytest_mps.model.finding import Finding, checked, joined
 
 # When shards disagree, the earlier one holds.
 BREAKS, WORKS, NOT_CHECKED = STATUSES = "breaks", "works", "not checked"
@@ -53,8 +53,8 @@ def by_status(rows: Iterable[Support]) -> list[Support]:
 def combined(reviews: Iterable[Review]) -> Review:
     """Return one review for those of several shards."""
     parts = list(reviews)
-    findings = {finding.identity: finding for part in parts for finding in part.findings}
+    findings = joined(finding for part in parts for finding in part.findings)
     support = {row[:2]: row for row in reversed(by_status(row for part in parts for row in part.support))}
     fixed = tuple(dict.fromkeys(line for part in parts for line in part.fixed))
     nothing = all(part.checked_nothing for part in parts)
-    return Review(tuple(findings.values()), fixed, tuple(sorted(support.values())), nothing)
+    return Review(tuple(findings), fixed, tuple(sorted(support.values())), nothing)

@@ -62,6 +62,7 @@ class Ranking:
 
     def add_site(self, site: Finding, test: str = "") -> None:
         ranked = self._sites.setdefault(site.identity, Ranked(site))
+        ranked.site = ranked.site.joined_with(site)
         ranked.tests.update({test: None} if test else {})
 
     def apply(self, review: Review) -> None:

@@ -56,15 +56,17 @@ def test_the_cases_pass_on_the_cpu(audited):
     assert (result.code, set(result.counts)) == (0, {"passed", "deselected"}), result
 
 
-def test_each_known_wrong_result_is_found(suite):
+@pytest.mark.parametrize("release", ["2.11", "2.12", "2.13", "2.14"])
+def test_each_known_wrong_result_is_found(suite, release):
     suite.write("library.py", (ROOT / "tests/support/limit_examples.py").read_text())
     suite.tests("""
         import library
         from pytest_mps.audit.wrong_results import WRONG_RESULTS
-        @pytest.mark.parametrize("row", WRONG_RESULTS, ids=lambda row: row.source.rpartition("/")[2])
+        ROWS = [row for row in WRONG_RESULTS if not row.is_huge]
+        @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.source.rpartition("/")[2])
         def test_it(row, device): assert library.error_of(row) is None
     """)
-    result = suite.run("--mps-audit")
+    result = suite.run("--mps-audit", f"--mps-torch={release}")
     assert set(result.outcomes.values()) == {"pass"}, result
     for name, record in result.records.items():
         notes = [site["note"] for site in record.get("sites", ()) if site["kind"] == "wrong-result"]

@@ -84,10 +84,39 @@ def test_the_rules_raise_what_real_mps_raises(suite):
                 assert kinds == {row["kind"]} == {classify(text).kind} or "torch.cat()" in text, text
 
 
-def test_the_example_of_every_limit(suite):
-    result = suite.run_support_file("limit_examples.py", *EMULATED)
-    assert set(result.outcomes.values()) == {"pass"}, result
-    assert len(result.outcomes) > 40
+@pytest.mark.parametrize("release", ["2.6", "2.8", "2.11", "2.14", "2.16"])
+def test_the_example_of_every_limit(suite, release):
+    result = suite.run_support_file("limit_examples.py", *EMULATED, f"--mps-torch={release}")
+    assert result.code == 0, result
+    assert result.counts["passed"] > 40
+
+
+def test_torchvision_has_its_kernels(suite):
+    if not importlib.util.find_spec("torchvision"):
+        pytest.skip("needs torchvision")
+    suite.tests("""
+        import torch
+        from torchvision import ops
+        IMAGE, BOXES = torch.rand(1, 4, 6, 6), torch.tensor([[0.0, 0, 4, 4], [1, 1, 4, 4]])
+        @pytest.mark.filterwarnings("error")
+        @pytest.mark.parametrize("pool", [ops.roi_align, ops.roi_pool, ops.ps_roi_align, ops.ps_roi_pool])
+        def test_pool(pool):
+            def gradient(device):
+                image = IMAGE.to(device, copy=True).requires_grad_()
+                pool(image, [BOXES.to(device)], 2).square().sum().backward()
+                return image.grad.cpu()
+            assert gradient("mps").equal(gradient("cpu"))
+        def test_nms_in_half_precision():
+            kept = ops.nms(BOXES.to("mps").half(), torch.tensor([0.1, 0.9], device="mps").half(), 0.5)
+            assert (kept.device.type, kept.tolist()) == ("mps", [1])
+        def test_deformable_convolution_has_no_gradient():
+            image, offset = IMAGE.to("mps").requires_grad_(), torch.zeros(1, 2, 6, 6, device="mps")
+            result = ops.deform_conv2d(image, offset, torch.ones(1, 4, 1, 1, device="mps"))
+            with pytest.raises(NotImplementedError, match="_deform_conv2d_backward"):
+                result.sum().backward()
+    """)
+    assert suite.run(*EMULATED).counts == {"passed": 6}
+    assert suite.run(*EMULATED, "--mps-torch=2.7").counts == {"passed": 5, "failed": 1}
 
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 4), (1, 25)])

@@ -41,6 +41,18 @@ def test_emulation_answers_for_the_release(library, start, release, failing):
     assert f"gpu=emulated torch={release} " in result.out
 
 
+@pytest.mark.parametrize(("release", "solves"), [("2.9", "fail"), ("2.10", "pass")])
+def test_kernels_that_torch_registers_from_python_count_for_their_releases(suite, release, solves):
+    suite.tests("""
+        import torch
+        def test_norm(): torch.nn.GroupNorm(1, 2, device="mps")(torch.ones(1, 2, device="mps")).sum().backward()
+        def test_solve(): torch.linalg.lu_solve(*(t.to("mps") for t in (*torch.linalg.lu_factor(EYE), EYE)))
+        EYE = torch.eye(2)
+    """)
+    result = suite.run("--device=mps", "--mps-emulate", f"--mps-torch={release}")
+    assert result.outcomes == {"test_norm": "pass", "test_solve": solves}, result
+
+
 def test_an_audit_says_where_in_a_range_each_finding_holds(library):
     result = library.run("--mps-audit", "--mps-torch=2.8-2.16", "--mps-report=a.txt")
     assert (result.code, result.counts) == (1, {"passed": 5}), result

@@ -1,13 +1,15 @@
 """Runs the example of each row of the table of limits, on whichever mps device there is."""
 
 import re
+import sys
 import warnings
 
 import pytest
 import torch
 
-from pytest_mps.emulation.limits import LIMITS
+from pytest_mps.emulation.limits import LIMITS, vision
 from pytest_mps.emulation.limits.row import NONDETERMINISTIC
+from pytest_mps.system.memory import machine_memory
 
 # Besides `torch` and `F`, an example has the dtypes by their names, and tensors of ones.
 _NAMES = {
@@ -35,6 +37,10 @@ def error_of(limit):
 
 @pytest.mark.parametrize("limit", LIMITS, ids=lambda limit: limit.example)
 def test_example(limit):
+    if limit in vision.LIMITS:
+        pytest.importorskip("torchvision")
+    if limit.is_huge and sys.platform == "darwin" and machine_memory() < 32 * 2**30:
+        pytest.skip("a Mac allocates the result before it checks the limit")
     error = error_of(limit)
     assert type(error).__name__ == ("RuntimeError" if limit.error == NONDETERMINISTIC else limit.error), error
     assert re.search(".+".join(map(re.escape, re.split(r"{.*?}", limit.message))), str(error))

@@ -110,8 +110,9 @@ TRANSFORMS = {
     forward_mode: 3,
     forward_over_backward: 2,
     vmap: 3,
-    trace: 2,
     export: 1,
+    # Gone from torch 2.16.
+    **({trace: 2} if hasattr(torch.jit, "trace") else {}),
 }
 
 

@@ -5,7 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_mps.model.errors import InputError
+from pytest_mps.model.finding import Finding
 from pytest_mps.model.releases import KNOWN, NEWEST, Release, between, described, parse, since, spans_of
+from pytest_mps.model.review import Review, combined
+from pytest_mps.report.ranking import Ranking
 
 
 def test_releases_are_compared_whole():
@@ -36,3 +39,12 @@ def test_an_unknown_release_is_refused_with_the_known_ones(text):
 )
 def test_where_it_holds(spans, words):
     assert described(release for span in spans for release in parse(span)) == words
+
+
+def test_a_finding_of_several_shards_holds_wherever_any_has_met_it():
+    twins = [Finding("a.py", 1, "library", kind="missing-op", releases=(release,)) for release in ("2.9", "2.12")]
+    ranking = Ranking()
+    for twin in twins:
+        ranking.add_site(twin)
+    (merged,) = combined(Review((twin,)) for twin in twins).findings
+    assert merged.releases == ranking.ranked()[0].site.releases == ("2.9", "2.12")

@@ -8,11 +8,12 @@ issue, all of pytorch/pytorch. The Mac is taken to run macOS 15.1 or newer. The 
 from collections.abc import Iterable
 from functools import cache
 
-from pytest_mps.emulation.limits import determinism, devices, dtypes, linalg, modes, sizes
+from pytest_mps.emulation.limits import complex_dtypes, determinism, devices, dtypes, linalg, modes, sizes, vision
 from pytest_mps.emulation.limits.row import EVERY_OPERATOR, RELEASES, Limit
 from pytest_mps.model.releases import Release, between, since
 
-EVERY_LIMIT = tuple(limit for table in (devices, linalg, dtypes, modes, sizes, determinism) for limit in table.LIMITS)
+_TABLES = (devices, linalg, dtypes, complex_dtypes, modes, sizes, determinism, vision)
+EVERY_LIMIT = tuple(limit for table in _TABLES for limit in table.LIMITS)
 LIMITS = tuple(limit for limit in EVERY_LIMIT if limit.is_in_force)
 # These fall back to the CPU even when fallback is off (aten/src/ATen/mps/MPSFallback.mm).
 _ALWAYS_FALL_BACK = {

@@ -1,4 +1,4 @@
-"""Dtypes that a kernel lacks."""
+"""Dtypes that a kernel lacks, other than complex ones alone."""
 
 from functools import partial
 
@@ -15,9 +15,10 @@ from pytest_mps.emulation.limits.row import (
     Arguments,
     Limit,
     Trigger,
+    no_function,
     type_name,
 )
-from pytest_mps.model.releases import Span, between, since
+from pytest_mps.model.releases import between, since
 
 NO_FLOAT64 = (
     "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
@@ -27,14 +28,10 @@ FLOAT8 = tuple(dtype for name, dtype in vars(torch).items() if name.startswith("
 # These move bytes, whatever they mean.
 _BLIND_TO_DTYPE = ("empty", "empty_strided", "resize", "set", "clone", "fill", "zero", "_local_scalar_dense")
 _NOT_FLOATING = (*INTEGERS, *COMPLEX)
-_POLYNOMIALS = (
-    *(f"{shifted}chebyshev_polynomial_{kind}" for shifted in ("", "shifted_") for kind in "tuvw"),
-    *("hermite_polynomial_h", "hermite_polynomial_he", "xlog1py", "zeta"),
-)
-_UPSAMPLING = tuple(
-    f"{name}{rank}d"
-    for rank, smooth in enumerate(("linear", "bilinear", "trilinear"), 1)
-    for name in ("upsample_nearest", "_upsample_nearest_exact", f"upsample_{smooth}")
+_WITHOUT_ATOMICS = (torch.uint8, torch.int8, torch.int16, torch.int64, *COMPLEX)
+_NOT_ATOMIC = (
+    "Expected supportedFloatingType(scalar_type) || scalar_type == kInt || scalar_type == kBool to be true, but got "
+    "false.  (Could this error message be improved?  If so, please report an enhancement request to PyTorch.)"
 )
 
 _missing = partial(Limit, error="NotImplementedError")
@@ -50,19 +47,6 @@ def _float8_computed_in(a: Arguments) -> str:
 
 def _is_integer(name: str, a: Arguments) -> bool:
     return vars(a)[name] is not None and vars(a)[name].dtype in INTEGERS
-
-
-def _no_complex(operators: tuple[str, ...], releases: Span, source: str, name: str, example: str) -> Limit:
-    return _missing(operators, releases, source, f"{name} for complex is not supported for MPS", example, COMPLEX)
-
-
-def _no_function(operator: str, releases: Span, function: str, example: str, dtypes: tuple[torch.dtype, ...]) -> Limit:
-    """Return the limit of a kernel that lacks these dtypes.
-
-    Metal's library holds one function for each dtype that a kernel has.
-    """
-    message = f"Failed to create function state object for: {function}"
-    return Limit((operator,), releases, "OperationUtils.mm, common_methods_invocations.py", message, example, dtypes)
 
 
 def _no_long(operators: tuple[str, ...], source: str, step: str, example: str) -> Limit:
@@ -126,14 +110,6 @@ LIMITS = (
         )
     ),
     Limit(
-        ("linear",),
-        between("2.8", "2.11"),
-        "Linear.mm",
-        "mps linear does not support complex types",
-        "F.linear(eye(cfloat), eye(cfloat))",
-        COMPLEX,
-    ),
-    Limit(
         ("_convolution",),
         since("2.6"),
         "Convolution.mm",
@@ -156,8 +132,87 @@ LIMITS = (
         between("2.6", "2.10"),
         "LinearAlgebra.mm",
         "MPS device does not support addbmm or baddbmm for non-float inputs",
-        "torch.baddbmm(*[x(1, 2, 2, dtype=cfloat)] * 3)",
-        COMPLEX,
+        "torch.baddbmm(*[x(1, 2, 2, dtype=long)] * 3)",
+        INTEGERS,
+    ),
+    *(
+        Limit(
+            (name,), releases, "LinearAlgebra.mm", f"MPS device does not support {name} for {what}", example, INTEGERS
+        )
+        for name, releases, what, example in (
+            ("mm", between("2.6", "2.6"), "non-float inputs", "eye(long) @ eye(long)"),
+            ("bmm", between("2.6", "2.6"), "non-float inputs", "torch.bmm(*[x(1, 2, 2, dtype=long)] * 2)"),
+            ("addmm", between("2.6", "2.8"), "non-float input", "torch.addmm(*[eye(long)] * 3)"),
+        )
+    ),
+    *(
+        Limit((name,), between("2.6", last), source, message, example, LONG)
+        for name, last, source, message, example in (
+            ("dot", "2.6", "Blas.mm", "MPS: dot op doesn't support int64 input", "torch.dot(*eye(long))"),
+            (
+                "atan2",
+                "2.6",
+                "BinaryOps.mm",
+                "MPS does not support atan2 op with int64 input",
+                "torch.atan2(*eye(long))",
+            ),
+            ("log1p", "2.7", "UnaryOps.mm", "MPS does not support log1p op with int64 input", "eye(long).log1p()"),
+            (
+                "sigmoid",
+                "2.7",
+                "UnaryOps.mm",
+                "MPS does not support sigmoid op with int64 input",
+                "eye(long).sigmoid()",
+            ),
+            (
+                "index_add",
+                "2.8",
+                "Indexing.mm",
+                "index_add(): Expected non int64 dtype for source.",
+                "eye(long).index_add(0, x(2, dtype=long), eye(long))",
+            ),
+        )
+    ),
+    Limit(
+        ("div",),
+        between("2.6", "2.7"),
+        "BinaryOps.mm",
+        "MPS: does not support trunc_divide op with float16 input",
+        "eye(half).div(x(2, dtype=half), rounding_mode='trunc')",
+        (torch.float16,),
+        when=lambda a: vars(a).get("rounding_mode") == "trunc",
+    ),
+    *(
+        Limit(
+            ("_index_put_impl",),
+            releases,
+            "Indexing.mm",
+            message,
+            "x(2, dtype=long).index_put((x(1, dtype=long),), x(1, dtype=long), accumulate=True)",
+            (*_WITHOUT_ATOMICS, *more),
+            when=lambda a: a.accumulate and a.values.numel(),
+        )
+        for releases, message, more in (
+            (between("2.6", "2.7"), "Unsupported data type for accumulate case: {a.type}", HALVES),
+            (between("2.8", "2.8"), _NOT_ATOMIC, ()),
+        )
+    ),
+    Limit(
+        ("scatter_reduce",),
+        between("2.6", "2.12"),
+        "ScatterGather.mm",
+        "not supported for torch.int64",
+        "x(2, dtype=long).scatter_reduce(0, x(2, dtype=long), x(2, dtype=long), 'amax')",
+        LONG,
+        when=lambda a: a.reduce in ("amin", "amax") and a.index.numel(),
+    ),
+    Limit(
+        ("logspace",),
+        since("2.15"),
+        "RangeFactories.mm",
+        "logspace is not implemented for integral dtypes on MPS",
+        "torch.logspace(0, 1, 2, dtype=long, device='mps')",
+        INTEGERS,
     ),
     _missing(
         ("scaled_dot_product_attention",),
@@ -167,14 +222,6 @@ LIMITS = (
         "F.scaled_dot_product_attention(*[x(1, 1, 2, 2, dtype=long)] * 3)",
         _NOT_FLOATING,
         when=lambda a: not (torch.is_grad_enabled() and a.query.requires_grad),
-    ),
-    Limit(
-        ("nansum",),
-        between("2.8", "2.12"),
-        "ReduceOps.mm",
-        "nansum on MPS does not support complex inputs",
-        "x(2, dtype=cfloat).nansum()",
-        COMPLEX,
     ),
     *(
         Limit(
@@ -246,14 +293,6 @@ LIMITS = (
         BOOL,
     ),
     Limit(
-        ("relu",),
-        between("2.12", "2.14"),
-        "Activation.mm",
-        "relu is not supported for complex types",
-        "x(2, dtype=cfloat).relu()",
-        COMPLEX,
-    ),
-    Limit(
         ("frac",),
         between("2.6", "2.15"),
         "UnaryOps.mm",
@@ -281,18 +320,6 @@ LIMITS = (
         error="TypeError",
     ),
     *(
-        Limit(
-            (f"special_{name}",),
-            since("2.9"),
-            "BinaryKernel.mm",
-            f"{name}_mps not implemented for non-floating types",
-            f"torch.special.{name}(x(2, dtype=cfloat), x(2, dtype=cfloat))",
-            COMPLEX,
-            error="TypeError",
-        )
-        for name in _POLYNOMIALS
-    ),
-    *(
         _missing(
             (name,),
             since(first),
@@ -311,71 +338,21 @@ LIMITS = (
     *(
         Limit(
             (f"_upsample_{mode}2d_aa",),
-            between("2.9", "2.15"),
+            between(first, "2.15"),
             "UpSample.mm",
             f"_upsample_{shown}2d_aa_out_mps only supports floating-point dtypes",
             f"F.interpolate(x(1, 1, 4, 4, dtype=uint8), 2, mode='{mode}', antialias=True)",
             INTEGERS,
         )
-        for mode, shown in (("bicubic", "bicubic"), ("bilinear", "bilineard"))
+        for mode, shown, first in (("bicubic", "bicubic", "2.8"), ("bilinear", "bilineard", "2.7"))
     ),
-    _missing(
-        _UPSAMPLING,
-        between("2.10", "2.14"),
-        "UpSample.mm",
-        "upsample for MPS does not support complex inputs",
-        "F.interpolate(x(1, 1, 2, 2, dtype=cfloat), 4)",
-        COMPLEX,
-    ),
-    _missing(
-        ("avg_pool2d",),
-        between("2.10", "2.15"),
-        "Pooling.mm",
-        "Not implemented for complex",
-        "F.avg_pool2d(x(1, 2, 2, dtype=cfloat), 2)",
-        COMPLEX,
-    ),
-    *(
-        _missing(
-            (name,),
-            since(first),
-            "GridSampler.mm",
-            f"{name} is not supported for complex on MPS",
-            f"torch.ops.aten.{name}(*[x(1, 1, 1, 2, dtype=cfloat)] * {tensors}, 0, 0, False{more})",
-            COMPLEX,
-        )
-        for name, first, tensors, more in (
-            ("grid_sampler_2d", "2.10", 2, ""),
-            ("grid_sampler_2d_backward", "2.13", 3, ", [True, True]"),
-        )
-    ),
-    _no_complex(
-        ("native_batch_norm", "_native_batch_norm_legit"),
-        between("2.10", "2.13"),
-        "Normalization.mm",
-        "Batch norm",
-        "F.batch_norm(eye(cfloat), None, None, training=True)",
-    ),
-    _no_complex(
-        ("max_pool2d_with_indices",),
-        since("2.10"),
-        "Pooling.mm",
-        "Max pooling",
-        "F.max_pool2d(x(1, 2, 2, dtype=cfloat), 2, return_indices=True)",
-    ),
-    _no_complex(("mish",), between("2.10", "2.13"), "Activation.mm", "Mish", "F.mish(eye(cfloat))"),
-    _no_complex(
-        ("huber_loss",), between("2.10", "2.15"), "LossOps.mm", "huber_loss", "F.huber_loss(eye(cfloat), eye(cfloat))"
-    ),
-    _no_complex(
-        ("_log_softmax",), between("2.10", "2.15"), "Activation.mm", "log_softmax", "eye(cfloat).log_softmax(0)"
-    ),
-    _no_complex(
-        ("nll_loss_forward", "nll_loss2d_forward"),
-        between("2.10", "2.14"),
-        "LossOps.mm",
-        "nlld_loss",
-        "F.nll_loss(eye(cfloat), x(2, dtype=long))",
+    Limit(
+        ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
+        since("2.16"),
+        "UpSample.mm, common_methods_invocations.py",
+        "{a.operator} not implemented for {a.type} on MPS",
+        "F.interpolate(x(1, 1, 4, 4, dtype=uint8), 2, mode='bilinear', antialias=True)",
+        INTEGERS,
     ),
     _missing(
         ("native_batch_norm", "_native_batch_norm_legit"),
@@ -401,11 +378,9 @@ LIMITS = (
         "F.softplus(eye(long))",
         LONG,
     ),
-    _no_function("renorm", since("2.9"), "renorm_{a.metal_type}", "eye(cfloat).renorm(2, 0, 1)", COMPLEX),
-    _no_function("silu", since("2.13"), "silu_dense_{a.metal_type}_{a.metal_type}", "F.silu(eye(cfloat))", COMPLEX),
-    _no_function(
+    no_function(
         "upsample_bicubic2d",
-        since("2.9"),
+        since("2.6"),
         "upsample_bicubic2d_uchar",
         "F.interpolate(x(1, 1, 2, 2, dtype=uint8), 4, mode='bicubic')",
         (torch.uint8,),

@@ -58,6 +58,31 @@ LIMITS = (
         when=lambda a: a.interpolation_mode == _NEAREST,
     ),
     Limit(
+        ("grid_sampler_3d",),
+        since("2.15"),
+        "GridSampler.mm, common_mps.py",
+        "grid_sampler_3d: Unsupported Bicubic interpolation",
+        "torch.grid_sampler_3d(x(1, 1, 2, 2, 2), x(1, 1, 1, 1, 3), 2, 0, True)",
+        when=lambda a: a.interpolation_mode == _BICUBIC,
+    ),
+    Limit(
+        ("_convolution",),
+        between("2.6", "2.7"),
+        "Convolution.mm, issue 130256",
+        "ConvTranspose 3D is not supported on MPS",
+        "F.conv_transpose3d(x(1, 1, 1, 1, 1), x(1, 1, 1, 1, 1))",
+        when=lambda a: a.transposed and a.weight.dim() == 5,
+    ),
+    Limit(
+        ("_fused_sgd",),
+        between("2.6", "2.7"),
+        "FusedSgdKernel.mm",
+        "grad_scale and found_inf are not supported on MPS",
+        "torch._fused_sgd_([x(1)], [x(1)], [], weight_decay=0, momentum=0, lr=1, dampening=0, nesterov=False, "
+        "maximize=False, is_first_step=False, grad_scale=x())",
+        when=lambda a: a.grad_scale is not None or a.found_inf is not None,
+    ),
+    Limit(
         ("scatter_reduce",),
         since("2.13"),
         "ScatterGather.mm",

@@ -46,7 +46,7 @@ class Trigger(enum.IntFlag):
     OFFSET_SCALAR = 1 << 57
     # A CPU tensor that is neither a scalar nor an index.
     MIXED = 1 << 58
-    # A tensor of more than 65,536 elements.
+    # A tensor of more than 65,536 elements, or a view into 4 GiB or more.
     LARGE = 1 << 59
     # A tensor or a size of more than 16 dimensions.
     MANY_DIMS = 1 << 60
@@ -92,6 +92,8 @@ class Limit(NamedTuple):
     when: Callable[[Arguments], object] = lambda a: True
     error: str = "RuntimeError"
     of_any_tensor: bool = False
+    # The example fills gigabytes, unless it is refused first.
+    is_huge: bool = False
 
     @property
     def is_in_force(self) -> bool:
@@ -108,3 +110,9 @@ class Limit(NamedTuple):
 
 def type_name(dtype: torch.dtype) -> str:
     return DTYPE_NAMES[dtype][0] if dtype in DTYPE_NAMES else str(dtype).removeprefix("torch.").capitalize()
+
+
+def no_function(operator: str, releases: Span, function: str, example: str, dtypes: Collection[torch.dtype]) -> Limit:
+    """Return the limit of a kernel that lacks these dtypes. Metal's library holds a function for each that it has."""
+    message = f"Failed to create function state object for: {function}"
+    return Limit((operator,), releases, "OperationUtils.mm, common_methods_invocations.py", message, example, dtypes)

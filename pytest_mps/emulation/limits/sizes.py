@@ -78,6 +78,14 @@ LIMITS = (
         "x(2, 1, 1, 1, 1).topk(1, dim=0)",
         when=lambda a: a.self.dim() > 4 and a.self.dim() - a.dim % a.self.dim() > 4,
     ),
+    Limit(
+        ("_fft_c2c", "_fft_r2c", "_fft_c2r"),
+        between("2.14", "2.15"),
+        "FastFourierTransform.mm",
+        "MPS FFT only supports transforming up to 4 dimensions, but got {detail}",
+        "torch.fft.fftn(x(2, 2, 2, 2, 2))",
+        when=lambda a: len(a.dim) > 4 and len(a.dim),
+    ),
     _many_dims(
         ("empty",),
         since("2.6"),
@@ -124,14 +132,17 @@ LIMITS = (
         "torch.ops.aten.unfold_backward(x(1).view([1] * 17), [1] * 16, 0, 1, 1)",
         when=_too_many_dims,
     ),
-    _large(
-        ("nonzero",),
-        between("2.12", "2.13"),
-        "Indexing.mm",
-        "nonzero is not supported for tensors with more than INT_MAX elements, "
-        "See https://github.com/pytorch/pytorch/issues/51871",
-        "x(1, dtype=bool).expand(2**31).nonzero()",
-        when=lambda a: a.self.numel() >= 2**31,
+    *(
+        _large(
+            ("nonzero",),
+            releases,
+            "Indexing.mm",
+            f"nonzero is not supported for tensors with more than INT_MAX elements,{spaces}"
+            "See https://github.com/pytorch/pytorch/issues/51871",
+            "x(1, dtype=bool).expand(2**31).nonzero()",
+            when=lambda a: a.self.numel() >= 2**31,
+        )
+        for releases, spaces in ((between("2.6", "2.11"), "   "), (between("2.12", "2.13"), " "))
     ),
     _large(
         ("masked_fill",),
@@ -157,5 +168,6 @@ LIMITS = (
         "torch.bmm(x(1, 2**16 + 1, 1, dtype=half), x(1, 1, 2**16, dtype=half))",
         when=lambda a: math.prod((*a.self.shape[1:2], *a.mat2.shape[2:])) > 2**32,
         error="NotImplementedError",
+        is_huge=True,
     ),
 )

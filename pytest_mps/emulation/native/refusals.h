@@ -15,12 +15,18 @@ using torch::jit::Stack;
 using Triggers = uint64_t;
 constexpr Triggers kScalar = 1ull << 56, kOffsetScalar = 1ull << 57, kMixed = 1ull << 58, kLarge = 1ull << 59,
                    kManyDims = 1ull << 60, kDeterministic = 1ull << 61, kAlways = 1ull << 62;
-constexpr int64_t kLargeElements = 1 << 16, kMostDims = 16;
+constexpr int64_t kLargeElements = 1 << 16, kLargeBytes = 1ll << 32, kMostDims = 16;
 
 constexpr Triggers bit(c10::ScalarType type) { return 1ull << static_cast<int>(type); }
 
+bool is_large(const c10::TensorImpl& tensor) {
+  if (tensor.has_symbolic_sizes_strides()) return false;
+  const c10::Storage& storage = tensor.unsafe_storage();
+  return tensor.numel() > kLargeElements || (storage && storage.sym_nbytes().maybe_as_int() >= kLargeBytes);
+}
+
 Triggers triggers_of(const Tensor& tensor) {
-  const bool large = !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > kLargeElements;
+  const bool large = is_large(*tensor.unsafeGetTensorImpl());
   return bit(tensor.scalar_type()) | (large ? kLarge : 0) | (tensor.dim() > kMostDims ? kManyDims : 0);
 }
 

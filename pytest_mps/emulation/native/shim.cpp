@@ -69,12 +69,12 @@ void pytest_mps_start_audit() {
 void pytest_mps_on_wait(void (*tell)()) { on_wait = tell; }
 
 void pytest_mps_register(const char* name, const char* key, int flags, Triggers watched) {
-  static auto& aten = new_library("aten", std::nullopt);
+  static auto &aten = new_library("aten", std::nullopt), &vision = new_library("torchvision", std::nullopt);
   // Replacing one of torch's kernels is meant, and must not warn.
   struct : c10::WarningHandler {
     void process(const c10::Warning&) override {}
   } silence;
   c10::WarningUtils::WarningHandlerGuard quietly(&silence);
-  aten.impl(name, torch::dispatch(c10::parseDispatchKey(key), kernel(flags, watched)));
+  (strstr(name, "torchvision::") ? vision : aten).impl(name, torch::dispatch(c10::parseDispatchKey(key), kernel(flags, watched)));
 }
 }
