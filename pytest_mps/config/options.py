@@ -69,7 +69,9 @@ OPTIONS = (
         "whether a listed test that passes fails the run (default: on); "
         "exact also refuses one that skips, is gone, has an xfail mark or fails in another phase",
     ),
-    Option("known", "run|skip", word, "run known crashes and timeouts (default), or xfail them unrun"),
+    Option(
+        "known", "run|skip", word, "run known crashes and timeouts (default), or xfail them unrun, except in an update"
+    ),
     Option(
         "update",
         None,

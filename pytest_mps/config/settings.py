@@ -42,6 +42,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
     if audit:
         values.leave_out(_NOT_IN_AN_AUDIT)
     emulate = audit or values.switch("emulate") or bool(os.environ.get(EMULATED_VARIABLE))
+    confirm = values.switch("confirm") or (update and not audit)
     return Settings(
         torch=_releases(values.get("torch") or "", bool(getattr(typed, "mps_torch", None)), emulate, audit),
         audit=audit,
@@ -60,11 +61,11 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         manifest_named=manifest is not None,
         strict=strict != "off",
         exact=strict == "exact",
-        run_known=values.get("known") != "skip",
+        run_known=values.get("known") != "skip" or confirm,
         runxfail=bool(getattr(typed, "runxfail", False)),
         update=update and not audit,
         update_baseline=update and audit,
-        confirm=values.switch("confirm") or (update and not audit),
+        confirm=confirm,
         keep_envs=values.switch("keep-envs"),
         results=values.path("results"),
         report=values.path("report"),

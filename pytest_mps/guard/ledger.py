@@ -8,8 +8,9 @@ from pytest_mps.model.review import Review
 from pytest_mps.model.run_info import Fault
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.journal import Journal
+from pytest_mps.protocol.launch import KnownCrash
 from pytest_mps.protocol.run_dir import RunDir
-from pytest_mps.protocol.status import PHASES
+from pytest_mps.protocol.status import PHASES, Stage
 from pytest_mps.system import disk
 
 
@@ -29,6 +30,8 @@ class Ledger:
         self.running: e.Running | None = None
         self.last_started = ""
         self.review: Review | None = None
+        # By test number, those that are to run ahead and have not started.
+        self.known_crashes: dict[int, KnownCrash] = {}
 
     def add(self, event: object) -> None:
         match event:
@@ -37,6 +40,11 @@ class Ledger:
                 self.wanted.update(event.nodeids.keys())
             case e.Running():
                 self.running, self.last_started = event, event.nodeid
+                self.known_crashes.pop(event.test, None)
+            case e.Planned():
+                self.known_crashes = {crash.test: crash for crash in event.known_crashes}
+            case e.Unusable():
+                self.known_crashes.clear()  # Only a process with the whole suite can stop the run and report it.
             case e.AttemptEnded():
                 self.running = None
             case e.TestFinished():
@@ -46,6 +54,8 @@ class Ledger:
                 self.running = None
                 self.crashes.append(event)
                 self.add(event.fault)
+                if event.stage is Stage.DEVICE:
+                    self.known_crashes.clear()
             case Fault():
                 self.faults.setdefault(event.identity, event)
             case e.Failed():

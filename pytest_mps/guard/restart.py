@@ -12,7 +12,7 @@ from pytest_mps.model.errors import InputError
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.run_info import Stop
 from pytest_mps.process.signals import Signals
-from pytest_mps.protocol.launch import Launch
+from pytest_mps.protocol.launch import KnownCrash, Launch
 from pytest_mps.protocol.run_dir import COLLECTION, RunDir
 from pytest_mps.protocol.status import Stage
 from pytest_mps.system import disk
@@ -56,6 +56,7 @@ class Restarter:
         self._signals = signals
         self._say = say
         self._crashed_files: dict[str, Crash] = {}
+        self._files_that_need_others: set[str] = set()
         self._false_starts = 0
 
     def run(self, on_tick: Callable[[], None]) -> tuple[int, Stop | None]:
@@ -64,6 +65,10 @@ class Restarter:
         try:
             with self._signals.deferred():
                 while True:
+                    while not (stop or self._signals.ending_by) and (crash := self._next_known_crash()):
+                        self._run_in_own_file(crash, on_tick)
+                    if self._signals.ending_by and self._has_collected():
+                        stop = INTERRUPTED
                     end = self._launcher.run(Launch(crashed_files=self._crashed_files, stop=stop), on_tick)
                     self._ledger.catch_up_after_process()
                     if end.stage is Stage.EXIT or self._refused_its_arguments(end):
@@ -76,6 +81,23 @@ class Restarter:
             return pytest.ExitCode.INTERNAL_ERROR.value, stop_for(error)
         finally:
             self._launcher.dismiss_fork_server()
+
+    def _next_known_crash(self) -> KnownCrash | None:
+        """Return a known crash that is still to run ahead. A fork, which collects nothing, is cheaper still."""
+        waiting = () if self._launcher.has_fork_server or self._ledger.results else self._ledger.known_crashes.values()
+        return next((crash for crash in waiting if crash.file not in self._files_that_need_others), None)
+
+    def _run_in_own_file(self, crash: KnownCrash, on_tick: Callable[[], None]) -> None:
+        """Run a known crash with only its file collected. What goes wrong before it starts is no fault of the run."""
+        end = self._launcher.run(Launch(crashed_files=self._crashed_files, known_crash=crash), on_tick, may_fork=False)
+        self._ledger.catch_up_after_process()
+        if crash.test in self._ledger.known_crashes:
+            self._files_that_need_others.add(crash.file)
+        counts = end.stage is Stage.DEVICE or (end.ran_tests and end.stage >= Stage.BETWEEN_TESTS)
+        if counts and not (end.was_recycled or self._signals.ending_by):
+            disk.require_room(self._run_dir.disk)
+            self._ledger.record_crash(end)
+        self._launcher.warm()
 
     def _has_collected(self) -> bool:
         return self._run_dir.has(COLLECTION)

@@ -136,7 +136,12 @@ def _parse_version(key: str, operator: str, value: str) -> str:
         raise InputError(f"{value[:80]!r} is not a {key} version. Write a release, as in torch=2.13 or macos=15.")
     value = match[1]  # Format 1 allows any suffix, also one that is no part of a Python version.
     if operator != "=" and any(version_numbers(value)[VERSION_PARTS[key] :]):
-        raise InputError(f"{key} is compared by release only. Write {key}{operator}{release(key, value)}.")
+        *larger, last = version_numbers(value)[: VERSION_PARTS[key]]
+        # Keep the whole release among those for which the entry holds.
+        bound = ".".join(map(str, (*larger, last + (operator == "<"))))
+        raise InputError(
+            f"{key} is compared by release only. Write {key}{operator}{bound}, which takes in {release(key, value)}."
+        )
     return release(key, value)
 
 

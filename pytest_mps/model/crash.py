@@ -8,6 +8,15 @@ from typing import NamedTuple
 from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.plaintext import no_commands
 
+# Each with words of the dump that Python writes for it.
+FATAL_SIGNALS = {
+    "SIGABRT": "Fatal Python error: ",
+    "SIGSEGV": "Fatal Python error: Segmentation fault",
+    "SIGBUS": "Fatal Python error: Bus error",
+    "SIGILL": "Fatal Python error: Illegal instruction",
+    "SIGFPE": "Fatal Python error: Floating",
+    "SIGTRAP": "(most recent call first)",
+}
 _NATIVE_LINES = 12
 _LINE_CHARS = 2000
 # A line of a native stack, as Objective-C, c10, glibc, gdb and LLVM print them.
@@ -45,7 +54,7 @@ class Crash(NamedTuple):
             return cls(Outcome.TIMEOUT, f"no result after {limit:g} s", "", stdout, stderr, 0, frames)
         current = re.search(r"^Current thread (0x\w+)", dump, re.MULTILINE)
         thread = int(current[1], 16) if current else 0
-        name = signal_name(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else ""
+        name = signal_name(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else _signal_behind(status, dump + stderr)
         return cls(Outcome.CRASH, name or f"exit status {os.WEXITSTATUS(status)}", name, stdout, stderr, thread, frames)
 
     @property
@@ -61,6 +70,12 @@ class Crash(NamedTuple):
         if self.frames:
             lines += ["", "Python stack, innermost first:", *(f"  {frame}" for frame in self.frames)]
         return no_commands("\n".join(lines))
+
+
+def _signal_behind(status: int, dump: str) -> str:
+    """Return the signal whose handler has dumped the stack and exited with its number, if that is what happened."""
+    name = signal_name(os.WEXITSTATUS(status))
+    return name if name in FATAL_SIGNALS and FATAL_SIGNALS[name] in dump else ""
 
 
 def signal_name(number: int) -> str:

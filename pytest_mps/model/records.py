@@ -10,6 +10,7 @@ from pytest_mps.model.environment import Environment
 from pytest_mps.model.finding import Finding
 from pytest_mps.model.outcomes import Outcome, Phase
 
+NOT_RUN = "known, and not run"
 _OUTCOME = re.compile(r"pass|crash|timeout|skip|fail(:\w+)?")
 
 
@@ -65,6 +66,14 @@ class Record(NamedTuple):
     def as_listed(self) -> str:
         """A failure that the suite's own mark expects needs no entry, like a pass."""
         return "pass" if self.marked_xfail else self.observed
+
+    @property
+    def as_counted(self) -> "Record":
+        """The record for totals and reports, in which a known crash or timeout that was not run counts as one."""
+        if self.outcome is not Outcome.SKIP or self.verdict != "xfailed":
+            return self
+        outcome = Outcome.CRASH if Outcome.CRASH in self.expected.split("|") else Outcome.TIMEOUT
+        return self._replace(outcome=outcome, phase=Phase.CALL, ending=NOT_RUN)
 
     @property
     def stale(self) -> bool:

@@ -10,6 +10,7 @@ from pytest_mps.model.plaintext import without_colour
 from pytest_mps.model.probe import ProbeResult
 from pytest_mps.model.records import Record
 from pytest_mps.model.run_info import Fault, RunInfo
+from pytest_mps.protocol.launch import KnownCrash
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.protocol.status import Stage
 from pytest_mps.protocol.test_key import TestKey
@@ -136,6 +137,8 @@ class Planned(NamedTuple):
     """The devices work. `ahead` are the tests that get a process each before the others run."""
 
     ahead: list[int]
+    # Those of them for which collecting one file may do.
+    known_crashes: list[KnownCrash]
     probed: dict[Device, ProbeResult]
 
 
@@ -159,6 +162,8 @@ class Running(NamedTuple):
     unreported: bool = False
     # Its outcome does not count: it only tries its fixtures, or prepares for another test.
     trial: bool = False
+    # Only its file was collected, so its outcome counts only if it is the listed one.
+    in_own_file: bool = False
 
 
 class Deferred(NamedTuple):

@@ -28,6 +28,13 @@ class Rerun(NamedTuple):
     trace: tuple[str, str] | None = None
 
 
+class KnownCrash(NamedTuple):
+    """A listed crash or timeout that runs ahead of the other tests."""
+
+    test: int
+    file: str
+
+
 class Launch(NamedTuple):
     """One process's part in the run."""
 
@@ -40,6 +47,17 @@ class Launch(NamedTuple):
     # If given, it runs no test and only reports those that have run.
     stop: Stop | None = None
     rerun: Rerun | None = None
+    # If given, it collects only that test's file, runs the test for the journal, and exits.
+    known_crash: KnownCrash | None = None
+
+    @property
+    def only_file(self) -> str | None:
+        return self.rerun.only_file if self.rerun else self.known_crash.file if self.known_crash else None
+
+    @property
+    def has_one_job(self) -> bool:
+        """Whether the process runs only the tests that it is given, and reports nothing."""
+        return bool(self.rerun or self.known_crash)
 
     @property
     def journal(self) -> str:

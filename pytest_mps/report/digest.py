@@ -10,7 +10,7 @@ from pytest_mps.model.advice import next_step
 from pytest_mps.model.causes import classify, telling_line
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.kinds import KINDS
-from pytest_mps.model.records import Record
+from pytest_mps.model.records import NOT_RUN, Record
 from pytest_mps.model.run_info import Fault
 from pytest_mps.report.ranking import Ranking
 
@@ -34,6 +34,8 @@ class Group(NamedTuple):
         if self.title == self.records[0].unchecked:
             return "These tests show nothing about a Mac."
         first = self.records[0]
+        if first.ending == NOT_RUN:
+            return "The manifest lists these. To see whether they still crash, run without --mps-known=skip."
         advice = {next_step(message) for message in {record.message for record in self.records}}
         if len(advice) == 1 and classify(first.message).kind == first.kind and first.signal != "SIGKILL":
             return advice.pop()
@@ -74,6 +76,7 @@ class Digest:
         return "No test that has an outcome differs from the manifest, but see the problems above."
 
     def add(self, record: Record) -> None:
+        record = record.as_counted
         self.totals[record.environment][record.outcome] += 1
         self.sites.add(record)
         if record.verdict not in ("passed", "skipped") or record.retried or record.fallbacks or record.unchecked:

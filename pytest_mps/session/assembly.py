@@ -75,9 +75,9 @@ def _context(config: pytest.Config, settings: Settings, machine: Machine, link: 
 def _collection_plugins(context: Context, state: RunState) -> CollectionNotes:
     config, launch = context.config, context.link.launch
     stand_ins = ImportStandIns(context, state, launch.crashed_files)
-    sharding = Sharding(context.settings.shard) if context.settings.shard and not launch.rerun else None
+    sharding = Sharding(context) if context.settings.shard and not launch.has_one_job else None
     notes = CollectionNotes(config, sharding)
-    leave_out = LeaveOut(config, stand_ins.left_out, launch.rerun.only_file if launch.rerun else None)
+    leave_out = LeaveOut(config, stand_ins.left_out, launch.only_file)
     for plugin in (leave_out, stand_ins, notes, sharding, CollectedIds(context.link.run_dir.disk)):
         if plugin is not None:
             config.pluginmanager.register(plugin)

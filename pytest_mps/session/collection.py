@@ -13,6 +13,7 @@ from pytest_mps.manifest.matching import Expectation, file_id
 from pytest_mps.model.crash import Crash
 from pytest_mps.model.finding import TEST
 from pytest_mps.model.run_info import Fault, Scope
+from pytest_mps.process.crash_reporter import crash_reporter_avoided
 from pytest_mps.session.context import Context
 from pytest_mps.session.resume.state import RunState
 from pytest_mps.session.runtest.report_data import project_of
@@ -95,8 +96,9 @@ class ImportStandIns:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
-        file = collector.nodeid
+        file, link = collector.nodeid, self._context.link
+        with crash_reporter_avoided(link.run_dir, link.guarded and file in self._listed):
+            report = yield
         if not isinstance(collector, pytest.File):
             return report
         if report.passed and (file in self.left_out or file in self._listed):
@@ -112,7 +114,7 @@ class ImportStandIns:
 
     def pytest_collection_finish(self) -> None:
         """Report the crashes on import for which no stand-in will run."""
-        for file, crash in () if self._context.link.launch.rerun else self._crashed.items():
+        for file, crash in () if self._context.link.launch.has_one_job else self._crashed.items():
             entry = self._expected(f"{file}::{IMPORT}").entry
             listed = entry is not None and (entry.is_instruction or entry.allows(crash.outcome))
             if file not in self._stood_in or (self._context.config.option.collectonly and not listed):

@@ -40,4 +40,4 @@ class Context:
     @property
     def reports_run(self) -> bool:
         """Whether this process gives pytest's reporting the whole run, which an xdist worker or a rerun does not."""
-        return not self.in_worker and not self.link.launch.rerun
+        return not self.in_worker and not self.link.launch.has_one_job

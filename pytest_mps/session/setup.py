@@ -121,8 +121,10 @@ class ProcessSetup:
 
     def _exit_if_muted(self) -> None:
         """Exit if this process has not taken the run over. Otherwise it would write reports of nothing."""
-        if self._console.muted:
+        if self._console.muted or self._link.launch.known_crash:
             flush_streams()
+            if self._link.launch.known_crash:
+                self._link.status.enter(Stage.STARTUP, self._settings.exit_timeout)  # This is not the test's crash.
             error = sys.exc_info()[1]
             self._link.give_up(f"{error or self._link.run_dir.tail('mute.out')[-2000:]}")
 

@@ -34,7 +34,7 @@ def pytest_mps_make_loop(context: Context, state: RunState) -> object:
 def pytest_mps_before_loop(context: Context, state: RunState) -> None:
     if context.in_worker:
         context.config.pluginmanager.register(Outbox(context.config))
-        context.config.pluginmanager.register(RunAhead(context, state))
+        context.config.pluginmanager.register(ShareAhead(context, state))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -133,7 +133,7 @@ class Outbox:
             self._send(name, **arguments)
 
 
-class RunAhead:
+class ShareAhead:
     """In a worker, picks its share of the tests that run ahead, and exchanges their attempts with the other workers.
 
     No worker is given a test before all have published: each one's guard keeps its collection back until then.

@@ -133,7 +133,7 @@ class RunState:
         if running is None:
             return None
         steps = [Step(load_report(self._config, r.report), r.data, isinstance(r, e.Logged)) for r in reports]
-        attempt = Attempt(steps, running.process, running.unreported, self._side_effects)
+        attempt = Attempt(steps, running.process, running.unreported, running.in_own_file, self._side_effects)
         if running.trial:
             self.trials[running.test] = attempt
         else:

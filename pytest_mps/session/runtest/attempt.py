@@ -41,6 +41,7 @@ class Attempt:
     steps: list[Step] = field(default_factory=list)
     process: str = ""
     unreported: bool = False
+    in_own_file: bool = False
     # Of an unreported attempt, for the process that reports it.
     side_effects: list[Warned | JunitProperty] = field(default_factory=list)
     crash: Crash | None = None

@@ -14,7 +14,6 @@ from pytest_mps.protocol import events as e
 from pytest_mps.protocol.launch import Rerun
 from pytest_mps.protocol.run_dir import COLLECTION
 from pytest_mps.protocol.status import Stage
-from pytest_mps.report.wording import count
 from pytest_mps.session.collection import CollectionNotes, ImportItem
 from pytest_mps.session.context import Context
 from pytest_mps.session.health.device_sync import DeviceSync
@@ -24,7 +23,7 @@ from pytest_mps.session.resume.fork_server import leave_fork_server
 from pytest_mps.session.resume.item_index import ItemIndex, MissingItem
 from pytest_mps.session.resume.replay import Replayer, streams_muted
 from pytest_mps.session.resume.state import RunState
-from pytest_mps.session.runtest.planning import Route
+from pytest_mps.session.runtest.ahead import RunAhead
 from pytest_mps.session.runtest.report_data import ErrorNotes
 from pytest_mps.session.runtest.runner import Runner
 from pytest_mps.system.posix import CAN_GUARD
@@ -79,8 +78,11 @@ class TestLoop:
         runner, recycler = self._register_plugins(session)
         if rerun := self._link.launch.rerun:
             self._rerun(rerun, runner, recycler)
-        self._plan(runner, recycler)
-        self._run_ahead(runner, recycler)
+        ahead = RunAhead(self._context, self._state, self._item_index, runner, recycler)
+        if crash := self._link.launch.known_crash:
+            ahead.run_in_own_file(crash.test)
+        self._plan(ahead, recycler)
+        ahead.run_next()
         try:
             if not recycler.stopped:
                 session.config.hook.pytest_mps_ran_ahead()
@@ -106,7 +108,7 @@ class TestLoop:
         backdate_session(config, self._context.seconds_late)
         if collection:
             catch_up(forked=False)
-            for key in () if self._context.in_worker else item_index.unnumbered:
+            for key in item_index.unnumbered if self._context.reports_run else ():
                 state.add(e.Added(key))
                 state.write(e.Selected({len(collection.keys) + len(state.added) - 1: key.nodeid}))
             item_index.adopt(state.added[len(item_index.keys) - len(collection.keys) :])
@@ -193,7 +195,7 @@ class TestLoop:
             )
         recycler.exit_for_successor()
 
-    def _plan(self, runner: Runner, recycler: Recycler) -> None:
+    def _plan(self, ahead: RunAhead, recycler: Recycler) -> None:
         context, state = self._context, self._state
         if stop := self._link.launch.stop:
             recycler.stop(stop)
@@ -208,56 +210,9 @@ class TestLoop:
             except InputError as error:
                 recycler.refuse(error)
             if not recycler.stopped:
-                state.add(e.Planned(self._tests_ahead(runner), context.machine.probed))
+                state.add(ahead.plan())
         if state.planned:
             context.machine.probed.update(state.planned.probed)
-
-    def _tests_ahead(self, runner: Runner) -> list[int]:
-        """Return the tests that this process's guard runs first. When all are isolated, they may as well keep order."""
-        context, items = self._context, self._item_index.items
-        routes = [runner.planned_test(test).plan.route for test in range(len(items))]
-        all_isolated = Route.IN_PLACE not in routes and Route.KNOWN_CRASH not in routes
-        if all_isolated or context.config.getoption("setupshow", False):
-            return []
-        ahead = [test for test, route in enumerate(routes) if route in (Route.OWN_PROCESS, Route.KNOWN_CRASH)]
-        if (share := context.config.hook.pytest_mps_share_ahead(items={t: items[t] for t in ahead})) is not None:
-            return list(share)
-        reporter = context.config.pluginmanager.get_plugin("terminalreporter")
-        if ahead and reporter and context.config.getoption("verbose") >= 0:
-            tests = count(len(ahead), "known crash or isolated test", "known crashes and isolated tests")
-            reporter.write_line(f"mps: first running {tests}, each in a process of its own")
-            reporter.flush()
-        return ahead
-
-    def _run_ahead(self, runner: Runner, recycler: Recycler) -> None:
-        """Run the next known crash or isolated test, if there is one, and then exit."""
-        state = self._state
-        for test in state.planned.ahead if state.planned and not state.results else ():
-            turn, needed = runner.planned_test(test), self._needed_by(test, runner)
-            has_run = test in state.attempts and not needed
-            if has_run and (turn.plan.route is Route.KNOWN_CRASH or not runner.wants_retry(turn)):
-                continue
-            recycler.require_devices()
-            if recycler.stopped or state.open_test is not None:
-                return
-            for earlier, following in pairwise([*needed, test]):
-                runner.run_unreported(runner.planned_test(earlier), self._item_index.items[following], trial=True)
-            runner.run_unreported(turn)
-            if recycler.stopped:
-                return
-            recycler.exit_for_successor()
-
-    def _needed_by(self, test: int, runner: Runner) -> list[int]:
-        """Return the earlier tests of its file, for a known crash that has skipped or failed alone.
-
-        In its place it would end the main process, and take from later tests what they need too.
-        """
-        if not runner.lacks_earlier_tests(runner.planned_test(test)):
-            return []
-        items, trials = self._item_index.items, self._state.trials
-        in_file = [other for other in range(test) if items[other].path == items[test].path]
-        earlier = [other for other in in_file if runner.planned_test(other).plan.route is Route.IN_PLACE]
-        return [] if any(other in trials and trials[other].crash for other in earlier) else earlier
 
     def _run_in_place(self, session: pytest.Session, recycler: Recycler) -> bool | None:
         state = self._state

@@ -8,11 +8,12 @@ from typing import NamedTuple, NoReturn
 
 import pytest
 
-from pytest_mps.compat.pytest import has_mark_in_effect, item_hooks_through
+from pytest_mps.compat.pytest import item_hooks_through
 from pytest_mps.manifest.matching import Expectation
 from pytest_mps.manifest.verdict import explains
 from pytest_mps.model.outcomes import Outcome, Phase
 from pytest_mps.model.records import Record
+from pytest_mps.process.crash_reporter import crash_reporter_avoided
 from pytest_mps.protocol import events as e
 from pytest_mps.session.collection import ImportItem
 from pytest_mps.session.context import Context
@@ -62,6 +63,7 @@ class Runner:
         self._process = f"{context.link.run_dir.folder.name}-{context.link.launch.number}"
         self._turns: dict[int, PlannedTest] = {}
         self._unreported: tuple[PlannedTest, bool] | None = None
+        self._during_test = contextlib.ExitStack()
         rerun = context.link.launch.rerun
         self._leak_watch = LeakWatch(project_of(session.config)) if rerun and rerun.until_leak else None
         # The test whose turn it is and its attempt, if it has its outcome without running here.
@@ -100,6 +102,7 @@ class Runner:
                 self._context.link.give_up(traceback.format_exc())  # The test has closed pytest's own files.
             raise
         finally:
+            self._during_test.close()
             self._journal_writer.end()
             self._settled = None
 
@@ -155,9 +158,14 @@ class Runner:
             return False
         return self._judged(turn.plan, attempts[-1]).verdict == "failed"
 
+    def attempts_of(self, turn: PlannedTest) -> list[Attempt]:
+        """Return a test's attempts, but for one without the rest of the suite that did not end as listed."""
+        attempts = self._state.attempts.get(turn.test, [])
+        return [attempt for attempt in attempts if not attempt.in_own_file or self._went_as_listed(turn.plan, attempt)]
+
     def _attempts_that_count(self, turn: PlannedTest) -> list[Attempt]:
         """Return a test's attempts, but for a known crash's early runs alone that did not end as listed."""
-        attempts = self._state.attempts.get(turn.test, [])
+        attempts = self.attempts_of(turn)
         if turn.plan.route is not Route.KNOWN_CRASH:
             return attempts
         return [attempt for attempt in attempts if not attempt.unreported or self._went_as_listed(turn.plan, attempt)]
@@ -168,8 +176,8 @@ class Runner:
 
     def lacks_earlier_tests(self, turn: PlannedTest) -> bool:
         """Return whether a known crash has had one try, alone, and has skipped or failed there."""
-        attempts = self._state.attempts.get(turn.test, [])
-        if len(attempts) != 1 or self._attempts_that_count(turn) or has_mark_in_effect(turn.plan.item, "skip"):
+        attempts = self.attempts_of(turn)
+        if len(attempts) != 1 or self._attempts_that_count(turn):
             return False
         return self._judged(turn.plan, attempts[0]).outcome in (Outcome.SKIP, Outcome.FAIL)
 
@@ -179,7 +187,11 @@ class Runner:
     def _start(self, turn: PlannedTest, unreported: bool = False, trial: bool = False) -> None:
         link, plan = self._context.link, turn.plan
         ids, listed = (plan.nodeid, stable_id(plan.item)), plan.listed.entry.outcomes if plan.listed.entry else ()
-        self._state.write(e.Running(turn.test, self._process, *ids, listed, unreported, trial))
+        self._state.write(
+            e.Running(turn.test, self._process, *ids, listed, unreported, trial, bool(link.launch.known_crash))
+        )
+        is_repeat = bool(link.launch.rerun or (plan.listed.entry and plan.listed.entry.may_crash))
+        self._during_test.enter_context(crash_reporter_avoided(link.run_dir, link.guarded and is_repeat))
         self._state.note_run(turn.test)
         link.status.shared.tests_started += 1
         self._context.console.start_test()

@@ -53,7 +53,7 @@ class Tally:
             return
         self.flaky_entries += "|" in record.expected
         if record.verdict == "xfailed" and not record.marked_xfail:
-            self.known["not run" if record.outcome == "skip" else record.outcome] += 1
+            self.known[f"{record.as_counted.outcome}{' (not run)' if record.outcome == 'skip' else ''}"] += 1
         entry, covers_several, *_ = self._expectations.of(record.nodeid, record.environment, record.dtype)
         if entry and covers_several and not entry.allows("pass") and record.verdict != "skipped":
             self._all_passed[entry] = self._all_passed.get(entry, True) and record.outcome == "pass"
