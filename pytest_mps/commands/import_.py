@@ -3,21 +3,23 @@
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_mps.commands.common import read_input, say
 from pytest_mps.commands.locating import add_manifest_option, locate
+from pytest_mps.importers.definitions import defined_tests
 from pytest_mps.importers.found import FoundTests
 from pytest_mps.importers.junit import looks_like_junit, read_junit
 from pytest_mps.importers.results import looks_like_json, read_result_file
 from pytest_mps.importers.text import read_text
-from pytest_mps.manifest import store
+from pytest_mps.manifest import moves, store
 from pytest_mps.manifest.entries import Manifest
 from pytest_mps.manifest.matching import Index
 from pytest_mps.manifest.syntax import format_entry, parse_conditions
 from pytest_mps.manifest.update import MAX_ID_CHARS
 from pytest_mps.model.environment import Condition
 from pytest_mps.model.errors import InputError
-from pytest_mps.report.wording import count, listing
+from pytest_mps.report.wording import MOVED, count, listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,13 +51,25 @@ def run(args: argparse.Namespace) -> int:
             read_text(text, root, found_tests, args.outcome)
     if not found_tests.mentions and not found_tests.skipped:
         raise InputError(f"{', '.join(args.files)}: no test id found. One looks like tests/test_x.py::test_y[mps].")
+    moved = _follow_moves(found_tests, root)
     added = store.edit(path, lambda manifest: _with_mentions(manifest, found_tests, conditions)).added
     say([f"Imported {count(len(added), 'entry', 'entries')} into {path}" + (":" if added else ".")])
     say(f"  {format_entry(entry)}" for entry in added)
+    say(listing(MOVED, [f"{old} -> {new}" for old, new in moved.items()]))
     say(_skipped(found_tests))
     if added:
         say(["Next, on a Mac or in CI: pytest --device=mps --mps-update"])
     return 0
+
+
+def _follow_moves(found_tests: FoundTests, root: Path) -> dict[str, str]:
+    """Give the tests of an old list the ids that they have in the checkout now."""
+    mentions = found_tests.mentions
+    listed = Manifest(tuple(mention.entry() for mention in mentions.values()))
+    moved = moves.find(listed, defined_tests(root, mentions))
+    followed = zip(moves.retargeted(listed, moved).entries, mentions.values(), strict=True)
+    found_tests.mentions = {entry.target: mention._replace(nodeid=entry.target) for entry, mention in followed}
+    return moved
 
 
 def _with_mentions(manifest: Manifest, found_tests: FoundTests, conditions: tuple[Condition, ...]) -> Manifest:

@@ -6,8 +6,7 @@ from pathlib import Path
 from pytest_mps.commands.common import say
 from pytest_mps.commands.locating import add_manifest_option, manifest_path
 from pytest_mps.manifest import store, update
-from pytest_mps.model.errors import InputError
-from pytest_mps.report.combining import missing_shards, require_one_commit, runs_of
+from pytest_mps.report.combining import require_one_commit, runs_of, what_is_missing
 from pytest_mps.report.results import read_results
 from pytest_mps.report.wording import describe_change, listing, why_unexplained
 
@@ -22,17 +21,13 @@ def run(args: argparse.Namespace) -> int:
     path = manifest_path(args)
     results = [read_results(file).require_device_outcomes() for file in args.results]
     require_one_commit(results)
-    if unfinished := [result.name for result in results if not result.finished]:
-        raise InputError(
-            f"incomplete: {', '.join(unfinished)}. The run did not finish, so {path} was not changed. "
-            "Run it again, or leave its file out."
-        )
     runs = runs_of(results)
-    change = store.edit(path, lambda manifest: update.update(manifest, runs, args.keep_envs))
-    say(f"Incomplete: {gap}, so its tests keep their entries." for gap in missing_shards(results))
+    change = store.edit(path, lambda manifest: update.update(manifest, runs, args.keep_envs), merging=True)
     say(describe_change(change, path))
     unexplained = update.unexplained(change.after, runs)
     say(listing("Not recorded", [f"{record.nodeid}  {why_unexplained(record)}" for record in unexplained]))
     faults = sorted({nodeid for result in results for nodeid, _, _ in result.faults})
     say(listing("Faults outside tests, which cannot be listed in the manifest", faults))
-    return 1 if unexplained or faults else 0
+    missing = what_is_missing(results)
+    say(listing("Incomplete, so the tests that did not run keep their entries", missing))
+    return 1 if unexplained or faults or missing else 0

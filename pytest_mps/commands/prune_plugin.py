@@ -9,6 +9,7 @@ import pytest
 from pytest_mps.config.selection import selection_of
 from pytest_mps.manifest.pruning import Inventory
 from pytest_mps.session.collection import ImportItem, relative_to_root
+from pytest_mps.session.moved_tests import whole_folders
 from pytest_mps.session.resume.item_keys import stable_id
 
 
@@ -27,6 +28,7 @@ class _InventoryWriter:
         self._inventory = Inventory(
             rootdir=str(config.rootpath),
             roots=[relative_to_root(config, arg) for arg in config.args],
+            whole_folders=whole_folders(config),
             partial=any("::" in arg for arg in config.args)
             or any(config.getoption(o, False) for o in ("lf", "stepwise")),
         )

@@ -26,6 +26,26 @@ _RUNNER = re.compile(
 _TEST_FOLDERS = frozenset(("test", "tests", "testing"))
 _CRASH_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
 _SOURCE_CHARS = 200
+_NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
+
+
+def python_files(paths: Iterable[Path]) -> list[str]:
+    """Return the Python files under `paths`, without hidden folders, builds and environments."""
+    found = []
+    for path in map(os.path.abspath, paths):
+        found += [path] if os.path.isfile(path) else []
+        for folder, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if _holds_source(os.path.join(folder, name))]
+            found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    return sorted(filter(os.path.isfile, set(found)))
+
+
+def _holds_source(folder: str) -> bool:
+    def has(name: str) -> bool:
+        return os.path.exists(os.path.join(folder, name))
+
+    is_other = os.path.basename(folder) in _NOT_SOURCE and not has("__init__.py")
+    return not (os.path.basename(folder).startswith(".") or has("pyvenv.cfg") or has("conda-meta") or is_other)
 
 
 def is_runner(filename: str) -> bool:

@@ -10,7 +10,7 @@ from pytest_mps.confirm.state import confirmed, flaky, isolate_it, list_it
 from pytest_mps.diagnosis.reproducers import Reproducers
 from pytest_mps.guard.diagnosing import with_diagnosis, with_divergence
 from pytest_mps.guard.reruns import Reruns, RunStopped
-from pytest_mps.manifest import text
+from pytest_mps.manifest import moves, text
 from pytest_mps.manifest.matching import Expectations
 from pytest_mps.manifest.verdict import explains
 from pytest_mps.model.records import Record
@@ -51,7 +51,9 @@ def _confirm_changes(
     say: Callable[[str], None],
 ) -> None:
     devices = [device.type for device in run_started.devices]
-    expectations = Expectations(text.parse(run_started.manifest_text), devices, run_started.settings.exact)
+    manifest, records = text.parse(run_started.manifest_text, merging=True), (result.record for result in results)
+    manifest = moves.settled(manifest, run_finished.info.moves, records, devices)
+    expectations = Expectations(manifest, devices, run_started.settings.exact)
 
     def expected(record: Record) -> bool:
         return explains(expectations.of(record.nodeid, record.environment, record.dtype), record)

@@ -17,7 +17,7 @@ from pytest_mps.model.errors import InputError
 from pytest_mps.model.paths import shown_path
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
-from pytest_mps.model.run_info import Fault, Stop
+from pytest_mps.model.run_info import Fault, RunInfo, Stop
 from pytest_mps.process.signals import Signals
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.run_dir import RUN_FINISHED, RUN_STARTED, RunDir
@@ -88,10 +88,16 @@ class Finisher:
             finished = run_finished is not None and run_finished.ran_all and not stop
             late_stop = self._publish(self._run_started, faults, finished, own_stop is None) or late_stop
             code = late_stop.code if late_stop else code
-            whole, dealing = (
-                (finished and run_finished.whole, run_finished.info.scope.dealing) if run_finished else (False, "")
+            info, whole = (
+                run_finished.info if run_finished else RunInfo(),
+                finished and run_finished and run_finished.whole,
             )
-            file.end(faults, exit_code=code, finished=finished, whole=whole, dealing=dealing)
+            about = {
+                "whole": bool(whole),
+                "dealing": info.scope.dealing,
+                **({"moves": info.moves} if info.moves else {}),
+            }
+            file.end(faults, finished, exit_code=code, **about)
             self._say((failure.message for failure in (late_stop, file.failure) if failure), red=True)
             return file.failure.code if file.failure else code
 
@@ -178,10 +184,10 @@ class Finisher:
             by_environment[record.environment].append(record)
         whole, devices = run_finished.whole and not settings.shard, tuple(device.type for device in run_started.devices)
         runs = [
-            update.Run(environment, found, whole, devices, settings.exact)
+            update.Run(environment, found, whole, devices, settings.exact, run_finished.info.moves)
             for environment, found in by_environment.items()
         ]
-        change = store.edit(settings.manifest, lambda old: update.update(old, runs, settings.keep_envs))
+        change = store.edit(settings.manifest, lambda old: update.update(old, runs, settings.keep_envs), merging=True)
         unexplained = update.unexplained(change.after, runs)
         self._say(listing("Not recorded", [f"{r.nodeid}  {why_unexplained(r)}" for r in unexplained]), red=True)
         self._say(describe_change(change, self._manifest_name(run_started)), bold=True)
@@ -221,7 +227,7 @@ def _write_reports(run_started: e.RunStarted, ledger: Ledger, faults: list[Fault
 
     warnings = [] if finished else ["the run did not finish"]
     digest = Digest(Ranking(run_started.settings.audit), faults=faults, warnings=warnings)
-    digest.commits.update(filter(None, [current_commit(Path(run_started.rootdir))]))
+    digest.commits.update(filter(None, current_commit(Path(run_started.rootdir))[:1]))
     for result in ledger.results:
         digest.add(result.record)
     if ledger.review:

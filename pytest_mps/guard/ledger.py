@@ -32,6 +32,12 @@ class Ledger:
         self.review: Review | None = None
         # By test number, those that are to run ahead and have not started.
         self.known_crashes: dict[int, KnownCrash] = {}
+        self._in_workers: dict[str, None] = {}
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The tests that have started and not ended, of which there are several under xdist."""
+        return [self.running.nodeid] if self.running else list(self._in_workers)
 
     def add(self, event: object) -> None:
         match event:
@@ -45,6 +51,10 @@ class Ledger:
                 self.known_crashes = {crash.test: crash for crash in event.known_crashes}
             case e.Unusable():
                 self.known_crashes.clear()  # Only a process with the whole suite can stop the run and report it.
+            case e.InWorker(nodeid, True):
+                self._in_workers[nodeid] = None
+            case e.InWorker(nodeid, False):
+                self._in_workers.pop(nodeid, None)
             case e.AttemptEnded():
                 self.running = None
             case e.TestFinished():

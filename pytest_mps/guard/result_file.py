@@ -1,9 +1,11 @@
 """The result file, which the guard keeps in step with the run."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_mps.guard.ledger import Ledger
+from pytest_mps.manifest.matching import file_id
 from pytest_mps.model.run_info import Fault, Stop
 from pytest_mps.protocol import events as e
 from pytest_mps.report.results import ResultWriter, current_commit
@@ -30,15 +32,23 @@ class ResultFile:
         self._write(self._write_new_tests)
 
     def _start(self, path: Path) -> None:
-        commit = current_commit(Path(self._run_started.rootdir))
+        commit, commit_time = current_commit(Path(self._run_started.rootdir))
         settings = self._run_started.settings
-        about = {"commit": commit, "shard": settings.shard, "exact": settings.exact, "audit": settings.audit}
+        about: dict[str, object] = {
+            "commit": commit,
+            "shard": settings.shard,
+            "exact": settings.exact,
+            "audit": settings.audit,
+        }
+        selected = Counter(file_id(self._ledger.nodeids[test]) for test in self._ledger.wanted.elements())
+        about |= {"commit_time": commit_time, "started": round(self._run_started.began, 3), "selected": selected}
         self._writer, self._written = ResultWriter(path, self._ledger.environments, **about), 0
 
     def _write_new_tests(self, writer: ResultWriter) -> None:
         for result in self._ledger.results[self._written :]:
             writer.test(result.record)
             self._written += 1
+        writer.running(self._ledger.unfinished)
 
     def write_again(self) -> None:
         """Write the file anew, after reruns have added to the results."""
@@ -46,13 +56,14 @@ class ResultFile:
         self._writer = None
         self.follow()
 
-    def end(self, faults: Sequence[Fault], **about: object) -> None:
+    def end(self, faults: Sequence[Fault], finished: bool, **about: object) -> None:
         def write_end(writer: ResultWriter) -> None:
             for fault in faults:
                 writer.fault(*fault)
             if self._ledger.review:
                 writer.review(self._ledger.review)
-            writer.end(**about)
+            running = {} if finished or not self._ledger.unfinished else {"running": self._ledger.unfinished}
+            writer.end(finished=finished, **about, **running)
 
         self._write(write_end)
 

@@ -1,11 +1,10 @@
 """Linting a set of files. Code that the project only calls or imports under a guard is guarded too."""
 
 import ast
-import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from pytest_mps.findings.project import Project
+from pytest_mps.findings.project import Project, python_files
 from pytest_mps.findings.scopes import MODULE, Scope
 from pytest_mps.findings.source import UNREADABLE, Source
 from pytest_mps.lint.callers import Callers
@@ -15,25 +14,12 @@ from pytest_mps.lint.walk import Walk
 from pytest_mps.model.finding import LIBRARY, LINT, TEST, Finding
 from pytest_mps.model.releases import NEWEST, Release
 
-_NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
 _MOST_CALLERS = 10
 
 
 def library_files(paths: Iterable[Path], project: Project) -> list[str]:
     """Return the Python files under `paths`, without test code, hidden folders, builds and environments."""
-    found = []
-    for path in map(os.path.abspath, paths):
-        found += [path] if os.path.isfile(path) else []
-        for folder, folders, names in os.walk(path):
-            folders[:] = [name for name in folders if _holds_source(Path(folder, name))]
-            found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
-    return sorted({filename for filename in found if project[filename] != TEST and os.path.isfile(filename)})
-
-
-def _holds_source(folder: Path) -> bool:
-    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-    is_other = folder.name in _NOT_SOURCE and not (folder / "__init__.py").exists()
-    return not (folder.name.startswith(".") or is_environment or is_other)
+    return [filename for filename in python_files(paths) if project[filename] != TEST]
 
 
 def top_package(path: Path) -> Path:

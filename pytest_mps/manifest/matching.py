@@ -33,7 +33,8 @@ def lies_under(entry: Entry, places: Sequence[str]) -> bool:
     return any(place in (".", target) or target.startswith((f"{place}/", f"{place}::")) for place in places)
 
 
-def _enclosing(nodeid: str) -> Iterator[str]:
+def enclosing(nodeid: str) -> Iterator[str]:
+    """Yield the function, classes, file and folders that hold a test, from the inside out."""
     target = function_id(nodeid)
     if target != nodeid:
         yield target
@@ -76,7 +77,7 @@ class Index:
         """Return entries that cover `nodeid` among other tests, the most specific first."""
         found: list[tuple[int, bool, list[Entry]]] = []
         if self._any_covering:
-            found += [(len(t), False, self._targets[t]) for t in _enclosing(nodeid) if t in self._targets]
+            found += [(len(t), False, self._targets[t]) for t in enclosing(nodeid) if t in self._targets]
         for length in self._prefix_lengths:
             if length <= len(nodeid) and nodeid[:length] in self._prefixes:
                 found.append((length, True, self._prefixes[nodeid[:length]]))
@@ -127,6 +128,8 @@ class Expectation(NamedTuple):
     exact: bool = False
     # The checksum of the error patterns that gave the entry's kind, if known.
     stamp: str = ""
+    # The entry was written for a test that is gone, and this one is taken to be it. That may be wrong.
+    moved: bool = False
 
     @property
     def text(self) -> str:
@@ -145,6 +148,12 @@ class Expectations:
         self.index = Index(manifest.entries)
         self._run_devices = tuple(run_devices)
         self._views: dict[Environment, EnvironmentView] = {}
+        self._moved: set[str] = set()
+
+    def use(self, manifest: Manifest, moved: Iterable[str]) -> None:
+        """Go on with a manifest that differs only by the `moved` targets."""
+        self.manifest, self.index = manifest, Index(manifest.entries)
+        self._moved.update(moved)
 
     def view(self, run: Environment) -> EnvironmentView:
         if run not in self._views:
@@ -164,7 +173,8 @@ class Expectations:
                 elif found is None:
                     found, covers_several = entry, position >= len(exact)
         stamp = stamp_in(self.manifest.environments[view.line]) if view.line else ""
-        return Expectation(found, covers_several, isolate, view.strict, self.exact, stamp)
+        moved = found is not None and found.target in self._moved
+        return Expectation(found, covers_several, isolate, view.strict, self.exact and not moved, stamp, moved)
 
     def automatic_isolation(self, nodeid: str, run: Environment) -> Entry | None:
         entries = (entry for entry in self.index.exact(nodeid) if entry.automatic and entry.outcomes == ("isolate",))

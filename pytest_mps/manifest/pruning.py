@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from pytest_mps.manifest import moves
 from pytest_mps.manifest.editing import swap_entries
 from pytest_mps.manifest.entries import IMPORT, Entry, Manifest
 from pytest_mps.manifest.matching import Index, file_id, function_id, lies_under, normal_target
@@ -18,6 +19,7 @@ class Inventory:
     rootdir: str
     roots: list[str]
     partial: bool = False
+    whole_folders: list[str] = field(default_factory=list)
     # Each test's id, device type and dtype.
     tests: list[tuple[str, str, str]] = field(default_factory=list)
     # Collectors that were read, and those that were skipped or crashed.
@@ -25,7 +27,11 @@ class Inventory:
     unread: list[str] = field(default_factory=list)
 
 
-def prune(manifest: Manifest, inventory: Inventory) -> Manifest:
+def prune(listed: Manifest, inventory: Inventory) -> Manifest:
+    """Drop the entries of tests that are gone. One whose test has moved stays, for an update to rewrite."""
+    nodeids = [nodeid for nodeid, _, _ in inventory.tests]
+    collected = moves.Collected(inventory.rootdir, nodeids, set(inventory.read), inventory.whole_folders)
+    manifest = moves.retargeted(listed, moves.find(listed, collected))
     index = Index(manifest.entries)
     alive = {id(entry) for nodeid, _, _ in inventory.tests for entry in (*index.exact(nodeid), *index.covering(nodeid))}
     variants: dict[str, set[tuple[str, str]]] = defaultdict(set)
@@ -48,7 +54,8 @@ def prune(manifest: Manifest, inventory: Inventory) -> Manifest:
         found = variants.get(function_id(target))
         return found is None or _same_variant_collected(entry, found, manifest)
 
-    return swap_entries(manifest, [([entry], []) for entry in manifest.entries if is_gone(entry)])
+    pairs = zip(listed.entries, manifest.entries, strict=True)
+    return swap_entries(listed, [([entry], []) for entry, followed in pairs if is_gone(followed)])
 
 
 def _any_path_starts_with(prefix: str) -> bool:

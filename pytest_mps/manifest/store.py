@@ -18,9 +18,11 @@ class Change:
 
     before: Manifest
     after: Manifest
+    # The file had conflict markers. `before` holds both sides.
+    had_conflict: bool = False
 
     def __bool__(self) -> bool:
-        return self.before.sorted() != self.after.sorted()
+        return self.had_conflict or self.before.sorted() != self.after.sorted()
 
     @property
     def added(self) -> list[Entry]:
@@ -45,16 +47,20 @@ def load(path: Path) -> Manifest:
     return text.parse(read_text(path), str(path))
 
 
-def edit(path: Path, change: Callable[[Manifest], Manifest]) -> Change:
-    """Apply `change` to the manifest as it is under the lock, so that no other writer's work is lost."""
+def edit(path: Path, change: Callable[[Manifest], Manifest], merging: bool = False) -> Change:
+    """Apply `change` to the manifest as it is under the lock, so that no other writer's work is lost.
+
+    With `merging`, the file may have conflict markers.
+    """
     import filelock  # Slow to import, and most runs only read.
 
     path = path.resolve()  # Write through a symbolic link, not over it.
     files.require_writable(path, "the manifest")
     try:
         with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
-            before = load(path)
-            result = Change(before, change(before))
+            content = read_text(path)
+            before = text.parse(content, str(path), merging)
+            result = Change(before, change(before), text.has_conflict(content))
             if result:
                 rendered = text.render(result.after)
                 text.parse(rendered, f"{path} (not changed; the new text is unreadable)")

@@ -14,13 +14,20 @@ MAX_LINE_CHARS = 100_000
 _CONFLICT_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})(\s|$)")
 
 
-def parse(text: str, source: str = "manifest") -> Manifest:
-    reader = _Reader()
+def has_conflict(text: str) -> bool:
+    return any(_CONFLICT_MARKER.match(line.strip()) for line in text.split("\n"))
+
+
+def parse(text: str, source: str = "manifest", merging: bool = False) -> Manifest:
+    """Read a manifest. With `merging`, take the lines of both sides of each merge conflict."""
+    reader = _MergingReader() if merging and has_conflict(text) else _Reader()
     for number, line in enumerate(text.split("\n"), 1):
         try:
             reader.read(line, number)
         except InputError as error:
             raise InputError(f"{source}:{number}: {error}") from None
+    if reader.in_ancestor:
+        raise InputError(f"{source}: a merge conflict has no '=======' line. Keep the lines that you want, by hand.")
     return Manifest(tuple(reader.entries), reader.environments, tuple(reader.header), tuple(reader.comments))
 
 
@@ -30,6 +37,8 @@ class _Reader:
         self.environments: dict[Environment, str] = {}
         self.header: list[str] = []
         self.comments: list[str] = []
+        # In the part of a conflict that shows the lines from before both branches.
+        self.in_ancestor = False
         self._rules: dict[tuple[object, ...], tuple[int, tuple[str, ...]]] = {}
 
     def read(self, line: str, number: int) -> None:
@@ -39,25 +48,30 @@ class _Reader:
         line = line.lstrip("\ufeff").strip()
         if "\x1b" in line:
             line = without_colour(line).strip()
-        if not line:
+        if _CONFLICT_MARKER.match(line):
+            self._read_marker(line[0])
+        elif not line or self.in_ancestor:
             return
-        if line[0] == "#":
+        elif line[0] == "#":
             self.comments.append(line)
         elif line[0] == "@":
             self._read_directive(line)
-        elif _CONFLICT_MARKER.match(line):
-            raise InputError("merge-conflict marker. Keep the lines that you want and delete the markers.")
         else:
             self._add(parse_entry(line, tuple(self.comments)), number)
             self.comments.clear()
 
+    def _read_marker(self, sign: str) -> None:
+        raise InputError(
+            "merge-conflict marker. Run pytest with --mps-update to settle the conflict, "
+            "or keep the lines that you want and delete the markers."
+        )
+
     def _add(self, entry: Entry, number: int) -> None:
-        rule = (entry.target, entry.prefix, entry.conditions, entry.outcomes[0] == "isolate")
-        # git's union merge can keep both sides of a line. The next update settles which automatic one is right.
+        # A merge can keep both sides of a line. The next update settles which automatic one is right.
         if entry.automatic:
             self.entries.append(entry)
             return
-        first_line, outcomes = self._rules.setdefault(rule, (number, entry.outcomes))
+        first_line, outcomes = self._rules.setdefault(_rule(entry), (number, entry.outcomes))
         if outcomes != entry.outcomes:
             raise InputError(
                 f"line {first_line} lists the same target as {'|'.join(outcomes)!r}. "
@@ -80,6 +94,35 @@ class _Reader:
                 self.header.append(f"# {note.strip()}")
         else:
             raise InputError(f"unknown directive {name[:80]!r}. {choices_hint(name, ('@format', '@env'))}")
+
+
+class _MergingReader(_Reader):
+    """Keeps one line for each rule, and turns a typed line that gives way into a comment."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._positions: dict[tuple[object, ...], int] = {}
+
+    def _read_marker(self, sign: str) -> None:
+        self.in_ancestor = sign == "|"
+
+    def _add(self, entry: Entry, number: int) -> None:
+        position = self._positions.setdefault(_rule(entry), len(self.entries))
+        if position == len(self.entries):
+            self.entries.append(entry)
+            return
+        earlier = self.entries[position]
+        # A test that one side skips may hang the machine, so it must not run to be rechecked.
+        kept, other = sorted((earlier, entry), key=lambda one: (one.outcomes != ("skip",), one.automatic))
+        comments = tuple(dict.fromkeys((*earlier.comments, *entry.comments)))
+        if not other.automatic and format_entry(other) != format_entry(kept):
+            comments += (f"# The other branch had: {format_entry(other)}",)
+        self.entries[position] = kept._replace(comments=comments)
+
+
+def _rule(entry: Entry) -> tuple[object, ...]:
+    """Return what two entries must share to contradict each other."""
+    return entry.target, entry.prefix, entry.conditions, entry.outcomes[0] == "isolate"
 
 
 def _check_format(value: str) -> None:

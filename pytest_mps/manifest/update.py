@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pytest_mps.manifest.conditions import Table, entries_for
 from pytest_mps.manifest.editing import Swap, swap_entries, with_environments
 from pytest_mps.manifest.entries import AUTO, PHASES, Entry, Manifest, in_outcome_order
 from pytest_mps.manifest.matching import EnvironmentView, Expectation, Expectations
+from pytest_mps.manifest.moves import Moves, settled
 from pytest_mps.manifest.notes import cause_holds, note_for
 from pytest_mps.manifest.stamps import with_current_stamp, without_stamp
 from pytest_mps.manifest.text import MAX_LINE_CHARS
@@ -33,9 +34,13 @@ class Run:
     devices: tuple[str, ...] = ()
     # It had --mps-strict=exact.
     exact: bool = False
+    moves: Moves = field(default_factory=dict)
 
 
 def update(manifest: Manifest, runs: Sequence[Run], keep_environments: bool = False) -> Manifest:
+    moves = dict(sorted(move for run in runs for move in run.moves.items()))
+    records, devices = (r for run in runs for r in run.records), {device for run in runs for device in run.devices}
+    manifest = settled(manifest, moves, records, devices)
     runs = [run for run in runs if _worth_a_line(manifest, run)]
     lines = {run.environment: line_naming(run.environment, manifest.environments) for run in runs}
     environments = dict(manifest.environments) | {env: "" for env, line in lines.items() if line is None}

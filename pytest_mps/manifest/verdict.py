@@ -24,7 +24,7 @@ def judge(record: Record, expectation: Expectation, strict: bool = True) -> Verd
     as_reported: Verdict = "xfailed" if record.marked_xfail else "passed"
     if entry is None or entry.allows("pass") or expectation.covers_several:
         return as_reported
-    if strict and expectation.strict:
+    if strict and expectation.strict and not expectation.moved:
         return "failed"
     return "xfailed" if record.marked_xfail else "xpassed"
 
@@ -52,4 +52,4 @@ def objection(record: Record, expectation: Expectation) -> str:
 
 def explains(expectation: Expectation, record: Record) -> bool:
     """Return whether a strict run would stay green on `record`, once an update has stamped the manifest."""
-    return judge(record, expectation._replace(strict=True, stamp=patterns_checksum())) != "failed"
+    return judge(record, expectation._replace(strict=True, moved=False, stamp=patterns_checksum())) != "failed"

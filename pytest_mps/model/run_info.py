@@ -1,6 +1,6 @@
 """What a run learns besides the outcomes of its tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MAX_SHARDS = 1000
@@ -60,6 +60,8 @@ class RunInfo:
     stop: Stop | None = None
     # Whether known crashes run ahead of the other tests, and so end no process that those share.
     runs_ahead: bool = True
+    # The new target of each entry whose test has moved.
+    moves: dict[str, str] = field(default_factory=dict)
 
     def merged(self, other: "RunInfo") -> "RunInfo":
         """Combine this with what another xdist worker has learned. All workers collect the same tests."""
@@ -69,4 +71,5 @@ class RunInfo:
             notices=tuple(dict.fromkeys((*self.notices, *other.notices))),
             stop=self.stop or other.stop,
             runs_ahead=self.runs_ahead and other.runs_ahead,
+            moves=self.moves or other.moves,
         )

@@ -43,6 +43,8 @@ class Collection(NamedTuple):
     base_temp: str
     # The start method, and the reason for it.
     start: tuple[str, str]
+    # The new target of each entry whose test has moved.
+    moves: dict[str, str]
 
 
 class RunFinished(NamedTuple):
@@ -166,6 +168,13 @@ class Running(NamedTuple):
     in_own_file: bool = False
 
 
+class InWorker(NamedTuple):
+    """An xdist worker has started or finished a test. Its `Running` is in that worker's own journal."""
+
+    nodeid: str
+    is_running: bool
+
+
 class Deferred(NamedTuple):
     """A report of the running test that pytest's reporting has not been given."""
 
@@ -286,6 +295,6 @@ class MemoryExceeded(NamedTuple):
 
 
 class Environments(NamedTuple):
-    """The environments of the run's devices, the main one first. Written with the first result."""
+    """The environments of the run's devices, the main one first. Written before the first test."""
 
     environments: list[Environment]

@@ -1,8 +1,9 @@
 """Several result files as one: shards, or the jobs of a CI matrix."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_mps.manifest.matching import file_id
 from pytest_mps.manifest.update import Run
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
@@ -11,6 +12,9 @@ from pytest_mps.model.review import combined
 from pytest_mps.report.digest import Digest
 from pytest_mps.report.ranking import Ranking
 from pytest_mps.report.results import Results
+from pytest_mps.report.wording import count
+
+_MOST_FILES = 20
 
 
 def require_one_commit(results: Sequence[Results]) -> None:
@@ -35,9 +39,24 @@ def _gaps(shards: int, members: Sequence[Results]) -> Iterator[str]:
         yield "the shards collected different files, and one may have fallen between them"
 
 
-def missing_shards(results: Sequence[Results]) -> list[str]:
+def _missing_shards(results: Sequence[Results]) -> list[str]:
     sets = _shard_sets(results).items()
     return sorted(f"{gap} for {environment}" for (environment, n), members in sets for gap in _gaps(n, members))
+
+
+def what_is_missing(results: Sequence[Results]) -> list[str]:
+    """Return a line for each run that did not finish, and for each shard with no file."""
+    return [*(_how_far(result) for result in results if not result.finished), *_missing_shards(results)]
+
+
+def _how_far(result: Results) -> str:
+    said = [f"{result.name} did not finish."]
+    if result.running:
+        said.append(f"It was running {', '.join(result.running)}.")
+    if unrun := result.selected - Counter(file_id(record.nodeid) for record in result.records):
+        files = ", ".join([*unrun][:_MOST_FILES]) + (" and more" if len(unrun) > _MOST_FILES else "")
+        said.append(f"Of its {count(result.selected.total(), 'test')}, {unrun.total():,} did not run, in {files}.")
+    return " ".join(said)
 
 
 def runs_of(results: Sequence[Results]) -> list[Run]:
@@ -53,7 +72,8 @@ def runs_of(results: Sequence[Results]) -> list[Run]:
         if not any(_gaps(shards, whole_members)):
             whole.update(record.environment for member in members for record in member.records)
     exact = any(result.exact for result in results)
-    return [Run(env, found, env in whole, tuple(sorted(devices[env])), exact) for env, found in records.items()]
+    moves = dict(sorted(move for result in results for move in result.moves.items()))
+    return [Run(env, found, env in whole, tuple(sorted(devices[env])), exact, moves) for env, found in records.items()]
 
 
 def digest_of(results: Sequence[Results]) -> Digest:
@@ -62,12 +82,11 @@ def digest_of(results: Sequence[Results]) -> Digest:
     for result in sorted(results, key=lambda result: result.name):
         digest.commits.update(filter(None, [result.commit]))
         digest.faults += result.faults
-        digest.warnings += [] if result.finished else [f"{result.name} did not finish"]
         for record in result.records:
             if (record.environment, record.nodeid, record.observed) not in seen:
                 seen.add((record.environment, record.nodeid, record.observed))
                 digest.add(record)
     if reviews := [result.review for result in results if result.review]:
         digest.sites.apply(combined(reviews))
-    digest.warnings += missing_shards(results)
+    digest.warnings += what_is_missing(results)
     return digest

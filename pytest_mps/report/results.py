@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -22,24 +23,26 @@ FORMAT = 1
 MAX_LINE_CHARS = 10**7
 
 
-def current_commit(folder: Path) -> str | None:
+def current_commit(folder: Path) -> tuple[str | None, int | None]:
+    """Return the commit that is checked out, and when it was made."""
+    command = ["git", "-C", str(folder), "log", "-1", "--no-show-signature", "--format=%H %ct"]
     try:
-        git = subprocess.run(
-            ["git", "-C", str(folder), "rev-parse", "HEAD"], capture_output=True, text=True, check=True
-        )
+        commit, seconds = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     except (OSError, subprocess.CalledProcessError):
-        return os.environ.get("GITHUB_SHA")
-    return git.stdout.strip()
+        return os.environ.get("GITHUB_SHA"), None
+    return commit, int(seconds)
 
 
 class ResultWriter:
     """Appends to a result file, a line at a time."""
 
     def __init__(self, path: Path, environments: Sequence[Environment], **about: Any) -> None:
-        """Return the first of `environments` is the run's; a test record names its own only if it is another."""
+        """Start the file. The first of `environments` is the run's, and a test's line names only another one."""
         self._environment = environments[0]
         self._file = path.open("wb", buffering=0)
         self._whole_bytes = 0
+        self._is_regular = path.is_file()
+        self._running: list[str] = []
         devices = [environment.device for environment in environments]
         run = {"format": FORMAT, "environment": self._environment.as_dict(), "devices": devices, **about}
         self._write("run", {**run, "pytest_mps": __version__})
@@ -49,6 +52,18 @@ class ResultWriter:
         if record.environment == self._environment:
             del data["environment"]
         self._write("test", data)
+
+    def running(self, nodeids: Sequence[str]) -> None:
+        """End the file with the tests that are running, in case the run is killed. The next line replaces them."""
+        if self._is_regular and list(nodeids) != self._running:
+            self._take_back_running()
+            self._running = list(nodeids)
+            self._file.write(b"".join(_line("running", {"nodeid": nodeid}) for nodeid in nodeids))
+
+    def _take_back_running(self) -> None:
+        if self._running:
+            self._running = []
+            self._file.seek(self._file.truncate(self._whole_bytes))
 
     def fault(self, nodeid: str, outcome: str, message: str) -> None:
         self._write("fault", {"nodeid": nodeid, "outcome": outcome, "message": message})
@@ -64,17 +79,22 @@ class ResultWriter:
         self._file.close()
 
     def _write(self, kind: str, data: dict[str, Any]) -> None:
-        line = (json.dumps({"type": kind, **data}) + "\n").encode()
+        self._take_back_running()
+        line = _line(kind, data)
         try:
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
         except OSError:
             # A full disk must not leave half a line.
-            if Path(self._file.name).is_file():
+            if self._is_regular:
                 self._file.truncate(self._whole_bytes)
             raise
         self._whole_bytes += len(line)
+
+
+def _line(kind: str, data: dict[str, Any]) -> bytes:
+    return (json.dumps({"type": kind, **data}) + "\n").encode()
 
 
 @dataclass
@@ -95,6 +115,13 @@ class Results:
     exact: bool = False
     audit: bool = False
     review: Review | None = None
+    moves: dict[str, str] = field(default_factory=dict)
+    # How many tests of each file were to run, and those that were running when the run was cut off.
+    selected: Counter[str] = field(default_factory=Counter)
+    running: list[str] = field(default_factory=list)
+    # In seconds since 1970; 0 if not known.
+    started: float = 0
+    commit_time: float = 0
 
     @property
     def name(self) -> str:
@@ -123,7 +150,7 @@ def parse_results(text: str, path: str) -> Results:
                 _read_record(json.loads(line), results)
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             # A run that is killed may leave its last line unfinished.
             if isinstance(error, json.JSONDecodeError) and number == len(lines) and results.environment:
                 break
@@ -143,6 +170,8 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
         results.devices = tuple(map(str, data.get("devices", [results.environment.device])))
         results.exact, results.audit = bool(data.get("exact")), bool(data.get("audit"))
         results.commit = str(data.get("commit") or "")
+        results.started, results.commit_time = float(data.get("started") or 0), float(data.get("commit_time") or 0)
+        results.selected = Counter({str(file): int(number) for file, number in data.get("selected", {}).items()})
         index, shards = map(int, data.get("shard") or (1, 1))
         if not 1 <= index <= shards <= MAX_SHARDS:
             raise ValueError(f"there is no shard {index}/{shards}")
@@ -152,6 +181,8 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
     elif kind == "test":
         own = _environment(tuple(data["environment"].items())) if "environment" in data else results.environment
         results.records.append(Record.from_json({**data, "environment": own.as_dict()}).checked())
+    elif kind == "running":
+        results.running.append(str(data["nodeid"]))
     elif kind == "fault":
         results.faults.append(Fault(str(data["nodeid"]), str(data["outcome"]), str(data["message"])))
     elif kind == "review":
@@ -159,6 +190,8 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
     elif kind == "end":
         results.finished, results.whole = bool(data.get("finished", True)), bool(data.get("whole"))
         results.dealing = str(data.get("dealing", ""))
+        results.moves = {str(old): str(new) for old, new in data.get("moves", {}).items()}
+        results.running = list(map(str, data.get("running", ())))
 
 
 @cache

@@ -10,6 +10,7 @@ from pytest_mps.model.records import Record
 
 EMULATED = "MPS was emulated on the CPU. That cannot show Metal's own crashes or wrong numbers, which need a Mac."
 FAULTS = "Faults outside tests, which cannot be listed in the manifest"
+MOVED = "Entries that follow their moved tests"
 UNCHECKED = "Not checked by emulation"
 UNCOMPARED = "Not compared, since the CPU cannot make the same call"
 _SHOWN = 20
@@ -61,4 +62,6 @@ def describe_change(change: Change, path: object) -> Iterator[str]:
     alike = Counter((sign, entry.outcomes) for sign, entry in changes)
     changes.sort(key=lambda change: (alike[change[0], change[1].outcomes], change[1].outcomes != ("isolate",)))
     rows += [f"{sign} {format_entry(entry)}" for sign, entry in changes]
+    if change.had_conflict:
+        yield f"Settled the merge conflict in {path}, with the lines of both sides. Next: git add {path}"
     yield from listing(f"Updated {path}: {len(added):,} added, {len(removed):,} removed", rows)

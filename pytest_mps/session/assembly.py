@@ -19,6 +19,7 @@ from pytest_mps.session.collection import CollectionNotes, ImportStandIns, Leave
 from pytest_mps.session.console import Console
 from pytest_mps.session.context import Context
 from pytest_mps.session.guard_link import GuardLink
+from pytest_mps.session.moved_tests import MovedTests
 from pytest_mps.session.resume.item_keys import CollectedIds
 from pytest_mps.session.resume.state import RunState
 from pytest_mps.session.runtest.loop import TestLoop
@@ -31,7 +32,7 @@ def assemble(config: pytest.Config, settings: Settings, machine: Machine, link: 
     """Register the test loop and, in the process that reports the run, the summary."""
     context, state = _context(config, settings, machine, link, console), RunState(config, link)
     loop = config.hook.pytest_mps_make_loop(context=context, state=state)
-    config.pluginmanager.register(loop or TestLoop(context, state, _collection_plugins(context, state)), "mps-loop")
+    config.pluginmanager.register(loop or TestLoop(context, state, *_collection_plugins(context, state)), "mps-loop")
     if context.reports_run:
         config.pluginmanager.register(SummaryPlugin(context, state), "mps-summary")
 
@@ -49,7 +50,7 @@ def _context(config: pytest.Config, settings: Settings, machine: Machine, link: 
     settled = run_started or shared_input
     # In an audit, listed tests pass.
     manifest_text = settled.manifest_text if settled else "" if settings.audit else store.read_text(settings.manifest)
-    manifest = text.parse(manifest_text, str(settings.manifest))
+    manifest = text.parse(manifest_text, str(settings.manifest), merging=settings.confirm)
     selection = selection_of(config)
     if selection.wants_all:
         link.status.enter(link.status.stage, 0)  # The probe has its own limit.
@@ -72,16 +73,16 @@ def _context(config: pytest.Config, settings: Settings, machine: Machine, link: 
     )
 
 
-def _collection_plugins(context: Context, state: RunState) -> CollectionNotes:
+def _collection_plugins(context: Context, state: RunState) -> tuple[CollectionNotes, MovedTests]:
     config, launch = context.config, context.link.launch
     stand_ins = ImportStandIns(context, state, launch.crashed_files)
     sharding = Sharding(context) if context.settings.shard and not launch.has_one_job else None
-    notes = CollectionNotes(config, sharding)
+    notes, moved = CollectionNotes(config, sharding), MovedTests(context)
     leave_out = LeaveOut(config, stand_ins.left_out, launch.only_file)
-    for plugin in (leave_out, stand_ins, notes, sharding, CollectedIds(context.link.run_dir.disk)):
+    for plugin in (leave_out, stand_ins, notes, moved, sharding, CollectedIds(context.link.run_dir.disk)):
         if plugin is not None:
             config.pluginmanager.register(plugin)
-    return notes
+    return notes, moved
 
 
 def _check_outputs(settings: Settings) -> None:

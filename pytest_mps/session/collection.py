@@ -8,7 +8,7 @@ import pytest
 
 from pytest_mps.compat.pytest import collection_error, with_args_files
 from pytest_mps.config.selection import device_taken_key, selection_of
-from pytest_mps.manifest.entries import IMPORT
+from pytest_mps.manifest.entries import IMPORT, Entry
 from pytest_mps.manifest.matching import Expectation, file_id
 from pytest_mps.model.crash import Crash
 from pytest_mps.model.finding import TEST
@@ -42,6 +42,20 @@ class ImportItem(pytest.Item):
 
 def relative_to_root(config: pytest.Config, arg: str) -> str:
     return os.path.relpath(config.invocation_params.dir / file_id(arg), config.rootpath).replace(os.sep, "/")
+
+
+def is_given_whole_suite(config: pytest.Config) -> bool:
+    """Return whether the run has no paths, or only the rootdir, its `testpaths` or folders right below it."""
+    paths = {(config.invocation_params.dir / path).resolve() for path in config.args}
+    configured = {(config.rootpath / path).resolve() for path in config.getini("testpaths")}
+    root = config.rootpath.resolve()
+    return root in paths or (configured <= paths if configured else all(path.parent == root for path in paths))
+
+
+def collects_less(config: pytest.Config) -> bool:
+    """Return whether an option keeps some of the files or tests under the run's paths from being collected."""
+    ignores = any(arg.startswith("--ignore") for arg in with_args_files(config.invocation_params.args))
+    return ignores or any(config.getoption(option, False) for option in ("lf", "pyargs"))
 
 
 class LeaveOut:
@@ -79,6 +93,8 @@ class ImportStandIns:
         self._stood_in: set[str] = set()
         self._crashed = crashed_files
         self._listed: set[str] = set()
+        # Those for the import of a file that is gone, which may be one of these under another name.
+        self._of_gone_files: list[Entry] = []
         self.left_out = set(self._crashed)
         self._read_manifest()
 
@@ -89,6 +105,8 @@ class ImportStandIns:
                 expected = self._expected(entry.target)
                 if expected.entry is not None and not expected.covers_several:
                     self._listed.add(file_id(entry.target))
+                    if not (context.config.rootpath / file_id(entry.target)).exists():
+                        self._of_gone_files.append(expected.entry)
                     if settings.leaves_unrun(expected.entry):
                         self.left_out.add(file_id(entry.target))
 
@@ -126,7 +144,8 @@ class ImportStandIns:
         An update does not list a missing package or a syntax error.
         """
         entry = self._expected(f"{file}::{IMPORT}").entry
-        if file in self._listed or (entry is not None and entry.allows(f"fail:{type(error).__name__}")):
+        entries = filter(None, (entry, *self._of_gone_files))
+        if file in self._listed or any(entry.allows(f"fail:{type(error).__name__}") for entry in entries):
             return True
         if self._context.config.hook.pytest_mps_import_skip_reason(error=error):
             return True
@@ -157,8 +176,8 @@ class CollectionNotes:
         self._roots = tuple(relative_to_root(config, arg) for arg in config.args)
         self._narrowed = (
             any("::" in arg for arg in config.args)
-            or any(config.getoption(option, False) for option in ("lf", "stepwise", "pyargs", "setuponly"))
-            or any(arg.startswith("--ignore") for arg in with_args_files(config.invocation_params.args))
+            or any(config.getoption(option, False) for option in ("stepwise", "setuponly"))
+            or collects_less(config)
         )
         self._deselected = 0
         self._has_device_parameters = False

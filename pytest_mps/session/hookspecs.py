@@ -46,6 +46,10 @@ def pytest_mps_share_ahead(items: Mapping[int, pytest.Item]) -> list[int] | None
     """Return the numbers of the known crashes and isolated tests that this guard runs first. By default, all."""
 
 
+def pytest_mps_planned() -> None:
+    """Act once the devices have been tried, before the run's first test."""
+
+
 def pytest_mps_ran_ahead() -> None:
     """Act once those tests have run, before the others do."""
 

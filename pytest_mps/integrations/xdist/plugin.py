@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_mps.compat.pytest import worker_input
+from pytest_mps.manifest import moves
 from pytest_mps.model.run_info import Fault, RunInfo
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.journal import Journal
@@ -80,6 +81,14 @@ class Controller:
         """Lift this process's time limit. The workers' guards keep the time."""
         self._context.link.status.enter(Stage.BETWEEN_TESTS, 0)
 
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if self._context.settings.results:
+            self._state.write(e.InWorker(nodeid, is_running=True))
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if self._context.settings.results:
+            self._state.write(e.InWorker(nodeid, is_running=False))
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if data := vars(report).pop(XDIST_KEY, None):
@@ -99,6 +108,7 @@ class Controller:
             if fault := event.fault if isinstance(event, e.Crashed) else event:
                 self._state.faults.setdefault(fault.identity, fault)
         self._info = self._info.merged(info)
+        moves.follow(self._context.expectations, info.moves)
         if (stop := self._info.stop) and stop.code == pytest.ExitCode.USAGE_ERROR:
             raise pytest.UsageError(stop.message)
 

@@ -19,6 +19,7 @@ from pytest_mps.session.context import Context
 from pytest_mps.session.health.device_sync import DeviceSync
 from pytest_mps.session.health.fatal_fixtures import FatalFixtures
 from pytest_mps.session.health.recycle import Recycler
+from pytest_mps.session.moved_tests import MovedTests
 from pytest_mps.session.resume.fork_server import leave_fork_server
 from pytest_mps.session.resume.item_index import ItemIndex, MissingItem
 from pytest_mps.session.resume.replay import Replayer, streams_muted
@@ -38,11 +39,12 @@ class TestLoop:
     4. Otherwise the remaining tests run in place. With nothing replayed, that is pytest's own loop.
     """
 
-    def __init__(self, context: Context, state: RunState, notes: CollectionNotes) -> None:
+    def __init__(self, context: Context, state: RunState, notes: CollectionNotes, moved: MovedTests) -> None:
         self._context = context
         self._link = context.link
         self._state = state
         self._notes = notes
+        self._moved = moved
         self._collection: e.Collection | None = context.link.run_dir.load(COLLECTION)
         self._refusal: InputError | None = None
         self._recycler: Recycler | None = None
@@ -114,7 +116,7 @@ class TestLoop:
             item_index.adopt(state.added[len(item_index.keys) - len(collection.keys) :])
             session.items[:], session.testscollected = item_index.items, len(item_index.items)
         else:
-            collection = e.Collection(item_index.keys, self._base_temp(config), self._choose_start())
+            collection = e.Collection(item_index.keys, self._base_temp(config), self._choose_start(), self._moved.moves)
             self._save(collection)
             if self._context.reports_run:
                 state.write(e.Selected({test: item.nodeid for test, item in enumerate(item_index.items)}))
@@ -211,6 +213,7 @@ class TestLoop:
                 recycler.refuse(error)
             if not recycler.stopped:
                 state.add(ahead.plan())
+                context.config.hook.pytest_mps_planned()
         if state.planned:
             context.machine.probed.update(state.planned.probed)
 
@@ -252,5 +255,6 @@ class TestLoop:
             scope=self._notes.scope(),
             start=f"{method} ({reason})" if method else "",
             notices=tuple(notices),
+            moves=self._moved.moves,
             stop=recycler.stopped if recycler else None,
         )

@@ -14,6 +14,7 @@ from pytest_mps.model.errors import InputError
 from pytest_mps.model.run_info import Fault, RunInfo
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.run_dir import RUN_FINISHED
+from pytest_mps.session.collection import is_given_whole_suite
 from pytest_mps.session.context import Context
 from pytest_mps.session.resume.state import RunState
 from pytest_mps.session.summary import terminal
@@ -30,6 +31,7 @@ class SummaryPlugin:
         self._state = state
         self._tally = Tally(context.expectations, context.settings.audit)
         self._failed_reports = self._missing = 0
+        self._has_written_environments = False
         self._summary: terminal.Summary | None = None
 
     def pytest_report_header(self) -> str:
@@ -41,12 +43,19 @@ class SummaryPlugin:
 
     def pytest_mps_test_finished(self, result: e.Result) -> None:
         self._tally.add(result.record)
-        if self._tally.tests == 1:
-            self._write_environments()
+        self._write_environments()
+
+    def pytest_mps_planned(self) -> None:
+        self._write_environments()
+
+    def pytest_runtest_logstart(self) -> None:
+        self._write_environments()
 
     def _write_environments(self) -> None:
+        """Let the guard start the result file, before a test can hang the machine."""
         context = self._context
-        if context.settings.results:
+        if context.settings.results and not self._has_written_environments:
+            self._has_written_environments = True
             devices = dict.fromkeys([context.selection.main_device, *context.devices])
             self._state.write(e.Environments([context.machine.environment(device) for device in devices]))
 
@@ -126,14 +135,13 @@ class SummaryPlugin:
             list(self._state.faults.values()),
             complete and not self._context.settings.shard,
         )
-        if not tests:
-            self._write_environments()
+        self._write_environments()
         with contextlib.suppress(InputError):  # The disk is full, and the summary says so.
             self._context.link.run_dir.save(RUN_FINISHED, run_finished)
 
     def _review(self, finished: e.RunFinished) -> None:
         settings, hook = self._context.settings, self._context.config.hook
-        whole = finished.whole and not settings.shard and self._is_given_whole_suite()
+        whole = finished.whole and not settings.shard and is_given_whole_suite(self._context.config)
         try:
             review = hook.pytest_mps_review(whole=whole, update=settings.update_baseline and finished.ran_all)
         except InputError as error:
@@ -142,14 +150,6 @@ class SummaryPlugin:
         if review:
             self._tally.sites.apply(review)
             self._state.write(review)
-
-    def _is_given_whole_suite(self) -> bool:
-        """Return whether the run has no paths, or only the rootdir, its `testpaths` or folders right below it."""
-        config = self._context.config
-        paths = {(config.invocation_params.dir / path).resolve() for path in config.args}
-        configured = {(config.rootpath / path).resolve() for path in config.getini("testpaths")}
-        root = config.rootpath.resolve()
-        return root in paths or (configured <= paths if configured else all(path.parent == root for path in paths))
 
     def _covers_the_suite(self, info: RunInfo) -> bool:
         """Return whether the run was given folders only, and they hold every test that the manifest knows of."""

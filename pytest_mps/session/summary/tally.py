@@ -27,17 +27,16 @@ class Tally:
         self.fallbacks: Counter[str] = Counter()
         self.uncompared: Counter[str] = Counter()
         self.unchecked: Counter[str] = Counter()
-        self._matched: set[int] = set()
-        # For each entry that covers several tests, whether every test under it has passed.
-        self._all_passed: dict[Entry, bool] = {}
+        # Entries are looked up at the end: xdist's controller learns only then which have moved.
+        self._nodeids: list[str] = []
+        self._listed: list[Record] = []
 
     def add(self, record: Record) -> None:
         self.tests += 1
         self.sites.add(record)
         self.files[file_id(record.nodeid)] = None
         self.environments[record.environment] = None
-        index = self._expectations.index
-        self._matched.update(map(id, (*index.exact(record.nodeid), *index.covering(record.nodeid))))
+        self._nodeids.append(record.nodeid)
         if record.fallbacks or record.uncompared:
             self.fallbacks.update(record.fallbacks)
             self.uncompared.update(record.uncompared)
@@ -54,19 +53,26 @@ class Tally:
         self.flaky_entries += "|" in record.expected
         if record.verdict == "xfailed" and not record.marked_xfail:
             self.known[f"{record.as_counted.outcome}{' (not run)' if record.outcome == 'skip' else ''}"] += 1
-        entry, covers_several, *_ = self._expectations.of(record.nodeid, record.environment, record.dtype)
-        if entry and covers_several and not entry.allows("pass") and record.verdict != "skipped":
-            self._all_passed[entry] = self._all_passed.get(entry, True) and record.outcome == "pass"
+        if record.verdict != "skipped":
+            self._listed.append(record)
 
     def stale_group_entries(self, roots: Sequence[str]) -> list[Entry]:
-        return [entry for entry, passed in self._all_passed.items() if passed and lies_under(entry, roots)]
+        """Return the entries that cover several tests, all of which have passed."""
+        all_passed: dict[Entry, bool] = {}
+        for record in self._listed:
+            entry, covers_several, *_ = self._expectations.of(record.nodeid, record.environment, record.dtype)
+            if entry and covers_several and not entry.allows("pass"):
+                all_passed[entry] = all_passed.get(entry, True) and record.outcome == "pass"
+        return [entry for entry, passed in all_passed.items() if passed and lies_under(entry, roots)]
 
     def unmatched_entries(self, roots: Sequence[str], unread: Sequence[str]) -> list[Entry]:
         views = [self._expectations.view(environment) for environment in self.environments]
+        index = self._expectations.index
+        matched = {id(entry) for nodeid in self._nodeids for entry in (*index.exact(nodeid), *index.covering(nodeid))}
         return [
             entry
             for entry in self._expectations.manifest.entries
-            if id(entry) not in self._matched
+            if id(entry) not in matched
             and any(view.applies(entry, None) for view in views)
             and lies_under(entry, roots)
             and not lies_under(entry, unread)

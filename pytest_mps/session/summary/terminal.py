@@ -14,7 +14,7 @@ from pytest_mps.model.records import Record
 from pytest_mps.model.releases import NEWEST, Release
 from pytest_mps.model.run_info import Fault, RunInfo
 from pytest_mps.report.ranking import Ranked, Ranking, annotations
-from pytest_mps.report.wording import EMULATED, FAULTS, UNCHECKED, UNCOMPARED, count, listing, what_happened
+from pytest_mps.report.wording import EMULATED, FAULTS, MOVED, UNCHECKED, UNCOMPARED, count, listing, what_happened
 from pytest_mps.session.context import Context
 from pytest_mps.session.summary.tally import Tally
 
@@ -118,6 +118,8 @@ class Summary:
             if not view.strict and context.expectations.manifest.entries and not settings.update:
                 lender = f"borrows '{view.lender}'" if view.lender else "reads the entries"
                 yield f"No @env line names '{environment}', so it {lender} as with --mps-strict=off."
+        rewrites = "" if settings.update else " (--mps-update rewrites them)"
+        yield from listing(MOVED + rewrites, [f"{old} -> {new}" for old, new in info.moves.items()])
         yield from (line for notice in info.notices for line in notice.splitlines())
         yield from listing("Flaky, passed on a retry", [f"{r.nodeid}  {'; '.join(r.retried)}" for r in tally.retried])
         for title, operators in (("Fell back to the CPU", tally.fallbacks), (UNCOMPARED, tally.uncompared)):
