@@ -14,6 +14,9 @@ inputs:
   manifest:
     description: The manifest's path from the repository's root.
     default: mps-known-failures.txt
+  known:
+    description: For "check", "skip" leaves known crashes unrun unless the run fails. The shards always run them.
+    default: run
   shard:
     description: For "shard", which share to run, as I/N.
     default: 1/1
@@ -48,11 +51,12 @@ runs:
       env:
         MANIFEST: ${{ inputs.manifest }}
         PYTEST_ARGS: ${{ inputs.pytest-args }}
+        KNOWN: ${{ inputs.known }}
       run: bash "$GITHUB_ACTION_PATH/action/check.sh"
 
     - name: Upload the patch and the report
       if: failure() && inputs.mode == 'check'
-      uses: actions/upload-artifact@v7
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: mps-check-${{ inputs.name }}
         path: ${{ runner.temp }}/pytest-mps
@@ -71,7 +75,7 @@ runs:
     - name: Restore the emulated device
       id: restored
       if: inputs.mode == 'audit'
-      uses: actions/cache/restore@v5
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ steps.shim.outputs.path }}
         key: pytest-mps-${{ runner.arch }}-${{ steps.shim.outputs.key }}
@@ -87,14 +91,14 @@ runs:
 
     - name: Save the emulated device
       if: always() && inputs.mode == 'audit' && steps.restored.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v5
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ steps.shim.outputs.path }}
         key: pytest-mps-${{ runner.arch }}-${{ steps.shim.outputs.key }}
 
     - name: Upload the audit's report
       if: always() && inputs.mode == 'audit'
-      uses: actions/upload-artifact@v7
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: mps-audit-${{ inputs.name }}
         path: ${{ runner.temp }}/pytest-mps
@@ -111,7 +115,7 @@ runs:
 
     - name: Upload the shard's results
       if: always() && inputs.mode == 'shard'
-      uses: actions/upload-artifact@v7
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: mps-shard-${{ inputs.name }}
         path: ${{ runner.temp }}/pytest-mps
@@ -119,7 +123,7 @@ runs:
 
     - name: Download every shard's results
       if: inputs.mode == 'merge'
-      uses: actions/download-artifact@v8
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
         pattern: mps-shard-*
         path: ${{ runner.temp }}/pytest-mps/shards
@@ -134,7 +138,7 @@ runs:
 
     - name: Upload the report
       if: always() && inputs.mode == 'merge'
-      uses: actions/upload-artifact@v7
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: mps-report
         path: ${{ runner.temp }}/pytest-mps/report.html

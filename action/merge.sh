@@ -21,7 +21,7 @@ if [ "$pruned" -eq 1 ]; then
     find "$out/shards" -name pruned.txt -exec cp {} "$MANIFEST" \;
 fi
 
-# Exit 1 leaves something unrecorded, which must not hold the rest back. More than that is a refusal.
+# Exit 1 leaves something unrecorded or a shard unfinished, which must not hold the rest back. More than that is a refusal.
 status=0
 python -m pytest_mps merge --manifest "$MANIFEST" "${results[@]}" || status=$?
 [ "$status" -le 1 ] || exit "$status"
@@ -50,7 +50,10 @@ if [ -n "$(git status --porcelain -- "$MANIFEST")" ]; then
         gh pr create --head "$branch" --base "$GITHUB_REF_NAME" --title "Update the known MPS failures" \
             --body-file "$out/report.md"
     fi
-elif [ -n "$request" ]; then
+elif [ -n "$request" ] && [ "$status" -eq 0 ]; then
     gh pr close "$request" --comment "The manifest is current again."
+elif [ -n "$request" ]; then
+    # Its changes may be those of a shard that did not finish this time.
+    gh pr edit "$request" --body-file "$out/report.md"
 fi
 exit "$status"

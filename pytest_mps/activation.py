@@ -121,6 +121,10 @@ class Activation:
             from pytest_mps.audit import plugin as audit
 
             audit.register(config)
+        if self._settings.unskip:
+            from pytest_mps.unskip import plugin as unskip
+
+            unskip.register(config, self._settings.unskip)
         if self._settings.for_cuda:
             from pytest_mps.cuda_tests import importing
 

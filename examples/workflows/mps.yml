@@ -19,7 +19,7 @@ concurrency:
 env:
   # A hosted runner has 7 GB. Drop the limit on a larger machine.
   PYTEST_ARGS: --device=mps --mps-max-memory=2.8GB
-  # From 2.15 torch sees no MPS device on a hosted runner's virtual GPU. A self-hosted Mac needs no such pin.
+  # torch 2.15 sees no MPS on a hosted runner, and whether 2.16 works there is not known. Your own Mac needs no pin.
   TORCH: torch<2.15
 
 jobs:
@@ -29,10 +29,10 @@ jobs:
     runs-on: macos-15
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v6
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
         if: runner.environment == 'github-hosted'
         with:
           python-version: "3.12"
@@ -44,6 +44,8 @@ jobs:
       - uses: OWNER/pytest-mps@main
         with:
           mode: check
+          # The weekly run rechecks the known crashes.
+          known: skip
           pytest-args: ${{ env.PYTEST_ARGS }}
 
   shard:
@@ -55,10 +57,10 @@ jobs:
       matrix:
         shard: [1, 2, 3]
     steps:
-      - uses: actions/checkout@v6
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
         if: runner.environment == 'github-hosted'
         with:
           python-version: "3.12"
@@ -84,10 +86,10 @@ jobs:
       issues: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v6
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
         with:
           python-version: "3.12"
       - uses: OWNER/pytest-mps@main

@@ -123,6 +123,24 @@ def has_mark_in_effect(item: pytest.Item, name: Literal["skip", "xfail"]) -> boo
         return False
 
 
+def is_in_effect(item: pytest.Item, mark: pytest.Mark) -> bool:
+    """Return whether the condition of one skip, skipif or xfail mark holds."""
+    from _pytest.skipping import evaluate_condition
+
+    conditions = () if mark.name == "skip" else (mark.kwargs["condition"],) if "condition" in mark.kwargs else mark.args
+    return not conditions or any(evaluate_condition(item, mark, condition)[0] for condition in conditions)
+
+
+def hide_marks(item: pytest.Item, is_hidden: Callable[[pytest.Mark], bool]) -> None:
+    """Keep some of an item's marks from all who ask for them, whether it inherits them or gets them later."""
+    real = item.iter_markers_with_node
+
+    def iter_markers_with_node(name: str | None = None) -> Iterator[tuple[Any, pytest.Mark]]:
+        return ((node, mark) for node, mark in real(name) if not is_hidden(mark))
+
+    vars(item)["iter_markers_with_node"] = iter_markers_with_node
+
+
 def collection_error(report: pytest.CollectReport) -> BaseException | None:
     """Return what a file raised as it was collected. pytest wraps some errors in one of its own."""
 

@@ -73,6 +73,13 @@ OPTIONS = (
         "known", "run|skip", word, "run known crashes and timeouts (default), or xfail them unrun, except in an update"
     ),
     Option(
+        "unskip",
+        "WORD",
+        text,
+        "run the tests whose skip or xfail reason has this word, and name the marks that are stale",
+        has_ini_key=False,
+    ),
+    Option(
         "update",
         None,
         switch,

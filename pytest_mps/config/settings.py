@@ -16,7 +16,7 @@ from pytest_mps.model.errors import InputError
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.system.posix import CAN_GUARD, require_guard
 
-_NOT_IN_AN_AUDIT = ("confirm", "diagnose", "compare", "default-device")
+_NOT_IN_AN_AUDIT = ("confirm", "diagnose", "compare", "default-device", "unskip")
 _NEED_PROCESSES = ("audit", "emulate", "update", "confirm", "diagnose", "compare")
 _OPTIONS = {option.name: option for option in OPTIONS}
 
@@ -62,6 +62,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         strict=strict != "off",
         exact=strict == "exact",
         run_known=values.get("known") != "skip" or confirm,
+        unskip=values.get("unskip") or "",
         runxfail=bool(getattr(typed, "runxfail", False)),
         update=update and not audit,
         update_baseline=update and audit,

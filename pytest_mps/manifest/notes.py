@@ -22,6 +22,12 @@ def note_for(record: Record) -> str:
     return f"{AUTO} {' '.join(words) or ('flaky' if record.outcome == 'pass' else record.outcome)}"
 
 
+def first_note_for(record: Record) -> str:
+    """Return the note of a new entry. It takes over the reason of a lifted skip, so that the mark can be deleted."""
+    reasons = dict.fromkeys(text.rpartition("  ")[2] for text in record.unskipped)
+    return printable("; ".join(reasons)).strip() or note_for(record)
+
+
 def cause_holds(note: str, record: Record) -> bool:
     """Return whether a note still fits a record. It may know more, such as an operator from a diagnosis."""
     return set(_facts(record)) <= set(note.split())

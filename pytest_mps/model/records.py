@@ -11,7 +11,13 @@ from pytest_mps.model.finding import Finding
 from pytest_mps.model.outcomes import Outcome, Phase
 
 NOT_RUN = "known, and not run"
+_REASON_CHARS = 300
 _OUTCOME = re.compile(r"pass|crash|timeout|skip|fail(:\w+)?")
+
+
+def lifted_skip(place: str, reason: str) -> str:
+    """Return a skip's `path:line` and its reason as one line."""
+    return f"{place}  {' '.join(reason.split())[:_REASON_CHARS]}"
 
 
 class Record(NamedTuple):
@@ -55,6 +61,8 @@ class Record(NamedTuple):
     confirmation: Confirmation = Confirmation()
     # Known only for a listed test.
     has_xfail_mark: bool = False
+    # The skips and xfails that --mps-unskip has lifted, each as `lifted_skip` gives it.
+    unskipped: tuple[str, ...] = ()
 
     @property
     def observed(self) -> str:

@@ -175,6 +175,13 @@ class InWorker(NamedTuple):
     is_running: bool
 
 
+class Unskipped(NamedTuple):
+    """--mps-unskip has lifted a skip or xfail of the running test."""
+
+    test: int
+    text: str
+
+
 class Deferred(NamedTuple):
     """A report of the running test that pytest's reporting has not been given."""
 

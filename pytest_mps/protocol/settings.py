@@ -41,6 +41,8 @@ class Settings:
     strict: bool
     exact: bool
     run_known: bool
+    # Skips and xfails whose reason has this word are lifted.
+    unskip: str
     # pytest's --runxfail, under which entries excuse nothing.
     runxfail: bool
     # Of the manifest; and in an audit, of the baseline.

@@ -10,6 +10,7 @@ from pytest_mps.model.errors import InputError
 from pytest_mps.model.records import Record
 from pytest_mps.model.review import combined
 from pytest_mps.report.digest import Digest
+from pytest_mps.report.history import Commit, by_commit, history_of
 from pytest_mps.report.ranking import Ranking
 from pytest_mps.report.results import Results
 from pytest_mps.report.wording import count
@@ -77,6 +78,15 @@ def runs_of(results: Sequence[Results]) -> list[Run]:
 
 
 def digest_of(results: Sequence[Results]) -> Digest:
+    """Return the digest of the newest commit's results, with the history if there are older ones."""
+    commits = by_commit(results)
+    digest = _digest_of_one_commit(commits[-1])
+    if len(commits) > 1:
+        digest.history = history_of([Commit(group, not what_is_missing(group)) for group in commits])
+    return digest
+
+
+def _digest_of_one_commit(results: Sequence[Results]) -> Digest:
     digest = Digest(Ranking(audit=any(result.audit for result in results)))
     seen = set()
     for result in sorted(results, key=lambda result: result.name):

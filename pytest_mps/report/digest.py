@@ -12,6 +12,8 @@ from pytest_mps.model.environment import Environment
 from pytest_mps.model.kinds import KINDS
 from pytest_mps.model.records import NOT_RUN, Record
 from pytest_mps.model.run_info import Fault
+from pytest_mps.report.history import History
+from pytest_mps.report.lifted_skips import LiftedSkips
 from pytest_mps.report.ranking import Ranking
 
 TOTALS = ("pass", "fail", "crash", "timeout", "skip")
@@ -53,6 +55,9 @@ class Digest:
     faults: list[Fault] = field(default_factory=list)
     commits: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
+    skips: LiftedSkips = field(default_factory=LiftedSkips)
+    # If the results are of several commits. All else is then about the last.
+    history: History | None = None
 
     @property
     def emulated(self) -> bool:
@@ -69,6 +74,10 @@ class Digest:
         return not (self.faults or self.warnings)
 
     @property
+    def changes_heading(self) -> str:
+        return "The last commit against its manifest" if self.history else "What changed"
+
+    @property
     def no_changes(self) -> str:
         """What to say if no test differs from the manifest."""
         if self.is_complete:
@@ -79,6 +88,7 @@ class Digest:
         record = record.as_counted
         self.totals[record.environment][record.outcome] += 1
         self.sites.add(record)
+        self.skips.add(record)
         if record.verdict not in ("passed", "skipped") or record.retried or record.fallbacks or record.unchecked:
             self.records.append(record)
 

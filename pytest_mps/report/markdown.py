@@ -7,6 +7,7 @@ from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
 from pytest_mps.model.review import by_status
 from pytest_mps.report.digest import TOTALS, Digest, Group
+from pytest_mps.report.history import Row
 from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_happened
 
 # GitHub takes 65,536 characters in an issue or pull request, and 1 MiB in a step summary.
@@ -48,10 +49,14 @@ class _Page:
             yield from ("", f"**{digest.sites.verdict()}**")
         yield from self._faults()
         yield from self._totals()
+        yield from self._history()
         yield from self._sites()
         yield from self._review()
         if not digest.sites.audit:
             yield from self._changes()
+        for heading, skips in digest.skips.sections().items():
+            yield from ("", f"## {heading} ({len(skips):,})", "")
+            yield from self._list(["\n  - ".join(map(code, lines)) for lines in skips])
         yield from self._groups("Crashes and timeouts by cause", digest.crashes())
         if operators := digest.missing_operators():
             rows = [f"[ ] {code(group.title)} blocks {count(group.tests, 'test')}" for group in operators]
@@ -73,6 +78,20 @@ class _Page:
             name = code(str(environment)).replace("|", "\\|")
             yield f"| {name} | {' | '.join(f'{totals[outcome]:,}' for outcome in TOTALS)} |"
         yield from self._left_out(len(environments), "environments")
+
+    def _history(self) -> Iterator[str]:
+        if (history := self._digest.history) is None:
+            return
+        yield from ("", "## Over time", "", f"| Commit | Day | Environment | {' | '.join(TOTALS)} |")
+        yield "|---|---|---|" + "---:|" * len(TOTALS)
+        yield from (_history_row(row) for row in history.rows[::-1][: self._rows][::-1])
+        yield from self._left_out(len(history.rows), "older rows")
+        for step in history.steps[: self._rows]:
+            yield from ("", f"### From {code(step.before)} to {code(step.after)}")
+            for heading, lines in step.changes.items():
+                yield from ("", f"**{heading} ({len(lines):,})**", "", *self._list(list(map(code, lines))))
+            if not step.changes:
+                yield from ("", "Nothing was fixed, and nothing broke.")
 
     def _sites(self) -> Iterator[str]:
         for heading, sites in self._digest.sites.sections().items():
@@ -97,7 +116,7 @@ class _Page:
             yield from self._left_out(len(review.support), "functions and classes")
 
     def _changes(self) -> Iterator[str]:
-        yield from ("", "## What changed")
+        yield from ("", f"## {self._digest.changes_heading}")
         changes = self._digest.changes()
         for title, records in changes.items():
             rows = [f"{self._test(record)}: {code(_change(record))}" for record in records[: self._rows]]
@@ -130,6 +149,12 @@ class _Page:
         if total > self._rows:
             self._shortened = True
             yield from ("", f"Left out: {total - self._rows:,} more {noun}.")
+
+
+def _history_row(row: Row) -> str:
+    commit = code(row.commit) + ("" if row.is_complete else " (incomplete)")
+    cells = (commit, row.day, code(row.environment), *(f"{row.totals[outcome]:,}" for outcome in TOTALS))
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
 def _change(record: Record) -> str:

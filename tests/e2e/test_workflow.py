@@ -51,6 +51,13 @@ def test_only_the_merge_job_can_write():
     assert not any("${{" in step.get("run", "") for step in ACTION["runs"]["steps"])
 
 
+def test_actions_are_pinned_and_keep_no_credentials():
+    texts = [path.read_text() for path in (ROOT / "action.yml", *ROOT.glob(".github/workflows/*"))]
+    used = re.findall(r"uses: (\S+)@(\w+).*\n(.*\n.*)", "".join([*texts, WORKFLOW_TEXT, AUDIT_TEXT]))
+    assert {action for action, commit, _ in used if len(commit) != 40} <= {"OWNER/pytest-mps"}
+    assert all("persist-credentials: false" in after for action, _, after in used if action == "actions/checkout")
+
+
 def test_no_job_is_sent_to_a_self_hosted_runner():
     assert {job["runs-on"] for job in JOBS.values()} == {"macos-15", "ubuntu-latest"}
 
@@ -151,10 +158,30 @@ def test_the_scheduled_run(suite, github):
     assert github.job("merge")
     assert github.gh_calls() == ["issue edit", "pr edit"]
 
-    results = github.folder / "artifacts/mps-shard-2/results.jsonl"
-    results.write_text(results.read_text().splitlines()[0])
+
+@pytest.mark.slow
+def test_a_killed_shard_does_not_hold_the_others_back(suite, github):
+    for file in suite.folder.glob("*.py"):
+        file.unlink()
+    suite.write("test_a.py", "def test_fails(): assert False")
+    suite.write("test_b.py", "def test_passes(): pass")
+    suite.write(
+        "test_c.py",
+        """
+        import os, pathlib, signal, time
+        def test_kills_the_run():
+            while "test_kills" not in pathlib.Path(os.environ["RUNNER_TEMP"], "pytest-mps/results.jsonl").read_text():
+                time.sleep(0.01)
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(60)
+        """,
+    )
+    github.commit()
+    assert [github.job("shard", n) for n in (1, 2, 3)] == [True, True, False]
     assert not github.job("merge")
-    assert not (github.folder / "calls").exists()
+    assert github.gh_calls() == ["issue create", "pr create"]
+    assert "test_a.py::test_fails  fail" in github.git("show", f"pytest-mps/known-failures:{suite.manifest.name}")
+    assert "It was running test_c.py::test_kills_the_run." in (github.folder / "issue.md").read_text()
 
 
 @needs_torch
@@ -170,6 +197,7 @@ def test_a_pull_request_is_offered_the_patch_for_a_rename(suite, github):
     assert suite.entries == [CRASH]
     github.commit()
     assert github.job("check")
+    assert "known, and not run" in (github.folder / "job/summary.md").read_text()
 
 
 @needs_torch

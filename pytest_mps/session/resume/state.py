@@ -41,6 +41,7 @@ class RunState:
         # For tests that have run and have no result yet.
         self.attempts: dict[int, list[Attempt]] = defaultdict(list)
         self.trials: dict[int, Attempt] = {}
+        self.unskipped: dict[int, list[str]] = defaultdict(list)
         self.last_run: list[int] = []
         self.faults: dict[tuple[str, str], Fault] = {}
         self.notices: list[str] = []
@@ -84,6 +85,7 @@ class RunState:
             other._apply(event)
         for test in other.attempts.keys() - self.results.keys():
             self.attempts[test][:0] = other.attempts[test]
+            self.unskipped[test] += other.unskipped[test]
 
     def _apply(self, event: object) -> None:
         match event:
@@ -107,6 +109,8 @@ class RunState:
                 self._end_attempt()
             case e.Crashed():
                 self._note_crash(event)
+            case e.Unskipped():
+                self.unskipped[event.test].append(event.text)
             case e.Planned():
                 self.planned = event
             case e.Added():

@@ -277,6 +277,8 @@ class Runner:
         explained = [*retried, *(steps if record.verdict == "failed" else ())]
         failures = tuple((step.report.nodeid, str(step.report.when)) for step in explained if step.is_own_failure)
         key, apart = self._item_index.keys[turn.test], attempt.unreported or turn.plan.route is Route.OWN_PROCESS
+        if unskipped := self._state.unskipped.get(turn.test):
+            record = record._replace(unskipped=tuple(dict.fromkeys(unskipped)))
         return e.Result(turn.test, key, record, attempt.process, failures, attempt.crash, divergence, apart)
 
     def _log_start(self, turn: PlannedTest) -> None:

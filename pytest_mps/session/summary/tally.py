@@ -7,6 +7,7 @@ from pytest_mps.manifest.entries import Entry
 from pytest_mps.manifest.matching import Expectations, file_id, lies_under
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.records import Record
+from pytest_mps.report.lifted_skips import LiftedSkips
 from pytest_mps.report.ranking import Ranking
 
 
@@ -15,6 +16,7 @@ class Tally:
 
     def __init__(self, expectations: Expectations, audit: bool) -> None:
         self.sites = Ranking(audit)
+        self.skips = LiftedSkips()
         self._expectations = expectations
         self.tests = 0
         self.files: dict[str, None] = {}
@@ -34,6 +36,7 @@ class Tally:
     def add(self, record: Record) -> None:
         self.tests += 1
         self.sites.add(record)
+        self.skips.add(record)
         self.files[file_id(record.nodeid)] = None
         self.environments[record.environment] = None
         self._nodeids.append(record.nodeid)

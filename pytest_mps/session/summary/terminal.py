@@ -58,6 +58,7 @@ class Summary:
         sections: tuple[tuple[Iterator[str], dict[str, bool]], ...] = (
             (self._circumstances(), {}),
             (self.tally.sites.lines(), {}),
+            (self._lifted_skips(), {}),
             (self._notices(), {"yellow": True}),
             (self._problems(), {"red": True}),
             (self._next_step(), {"bold": True}),
@@ -91,6 +92,13 @@ class Summary:
             known.append(f"{tally.flaky_entries:,} listed as flaky")
         if known:
             yield f"Known: {', '.join(known)}."
+
+    def _lifted_skips(self) -> Iterator[str]:
+        if word := self.context.settings.unskip:
+            lines = list(self.tally.skips.lines())
+            yield from lines or [f"No selected test has a skip or xfail whose reason has the word {word!r}."]
+            if lines and not self.complete:
+                yield "Not all tests were run, and a skip that is stale for these may be needed by others."
 
     def _notices(self) -> Iterator[str]:
         context, tally, info = self.context, self.tally, self.info
