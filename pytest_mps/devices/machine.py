@@ -15,7 +15,7 @@ from pytest_mps.model.probe import ProbeResult
 
 _MPS = Device("mps")
 _MPS_ADVICE = (
-    "MPS needs Apple Silicon and an arm64 Python; GitHub's hosted runners need macos-15 and torch below 2.15. "
+    "MPS needs Apple Silicon and an arm64 Python; GitHub's hosted runners work with macos-15 and torch 2.14, not 2.15. "
     if sys.platform == "darwin"
     else "Without a Mac, add --mps-emulate. "
 )

@@ -4,7 +4,6 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
@@ -153,7 +152,8 @@ class Project(dict[str, str]):
 def _folders_of_go_betweens() -> tuple[str, ...]:
     """Return their folders outside site-packages: Python's own, and a torch built from source."""
     packages = (vars(sys.modules[name]) for name in _GO_BETWEENS if sys.modules.get(name))
-    folders = [sysconfig.get_path("stdlib"), *(path for package in packages for path in package.get("__path__", ()))]
+    # Not by sysconfig, which imports a module: an import hook of ours asks this.
+    folders = [os.path.dirname(os.__file__), *(path for package in packages for path in package.get("__path__", ()))]
     return tuple(folder + os.sep for folder in folders)
 
 

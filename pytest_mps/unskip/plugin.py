@@ -93,6 +93,7 @@ class Unskipper:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Iterator[None]:
         self._item = item
+        list(item.iter_markers())  # This notes the lifted ones. pytest stops at the first that still skips.
         try:
             yield
         finally:

@@ -111,7 +111,7 @@ def test_an_update_settles_a_merge_conflict(suite, style):
     suite.run().refused("merge-conflict marker", "--mps-update")
     result = suite.run("--mps-update")
     assert (result.code, suite.notes) == (0, []), result
-    assert [entry.partition("::test_")[2] for entry in suite.entries] == [
+    assert [entry.partition("::test_")[2].removesuffix(" metal-assertion") for entry in suite.entries] == [
         *("a  fail  # ours", "c  crash  # auto: SIGABRT", "d  skip  # theirs", "e  skip  # hangs"),
     ]
     assert "# The other branch had: test_it.py::test_e  fail  # slow" in suite.manifest.read_text()

@@ -1,6 +1,8 @@
 """Runs pytest, or with `cli` our command, in a Python that lacks what Windows lacks."""
 
+import importlib
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -18,6 +20,8 @@ LACKING = {
 for module, names in LACKING.items():
     for name in names.split():
         delattr(module, name)
+os.supports_dir_fd.clear()
+importlib.reload(shutil)
 
 if sys.argv[1] == "cli":
     from pytest_mps.cli import main

@@ -106,7 +106,7 @@ class Call {
     Stack spare = *stack;
     try {
       op_.redispatchBoxed(cpu, stack);
-    } catch (const c10::Error& error) {
+    } catch (const std::exception& error) {
       if (!lacks_half_precision(error)) throw;
       *stack = std::move(spare);
       WideCall().run(op_, stack, first);

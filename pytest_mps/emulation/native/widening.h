@@ -16,10 +16,13 @@ IValue map_list(const IValue& value, Convert convert) {
   return converted;
 }
 
-bool lacks_half_precision(const c10::Error& error) {
+// A library that is built on torch's stable ABI, as torchvision is, throws plain exceptions.
+bool lacks_half_precision(const std::exception& error) {
+  const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
+  const std::string message = of_torch ? of_torch->msg() : error.what();
   for (const char* before : {"not implemented for '", "Unsupported dtype "}) {
     for (const char* type : {"Half", "BFloat16", "ComplexHalf"}) {
-      if (error.msg().find(std::string(before) + type) != std::string::npos) return true;
+      if (message.find(std::string(before) + type) != std::string::npos) return true;
     }
   }
   return false;
