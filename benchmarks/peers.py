@@ -1,12 +1,13 @@
 """pytest-mps beside plain pytest and its peers."""
 
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import suites
-from measuring import Contender, race
+from measuring import Contender, Outcomes, outcomes_in, race, run_pytest
 
 _OURS = {"pytest-mps, fork": "-p mps --mps-start=fork", "pytest-mps, spawn": "-p mps --mps-start=spawn"}
 _XDIST = {"xdist -n 1": "-p xdist -n 1 --max-worker-restart=1000"}
@@ -20,8 +21,8 @@ KORNIA_ARGS = (
     *(f"tests/{name}" for name in ("color", "enhance", "filters", "losses", "metrics", "morphology")),
     *("--device=cpu", "--dtype=float32"),
 )
-# The commit whose speed on listed crashes must be kept.
-_RELEASED = "1dcc0a7"
+# The commit to compare the cost of listed crashes with, and their number.
+_RELEASED, _LISTED = "06cbb36", 12
 
 
 def _contenders(ways: Mapping[str, str], args: tuple[str, ...] = (), **environ: str) -> list[Contender]:
@@ -56,18 +57,40 @@ def aborting(folder: Path, rounds: int) -> Iterator[str]:
     return _compare(suites.write(folder, 1000), rounds, 90, aborts_among=1000)
 
 
-def listed(folder: Path, rounds: int) -> Iterator[str]:
-    """The same aborts, listed in the manifest, against the released commit"""
-    suite, released = folder / "suite", folder / "released"
-    for new in (suite, released):
-        new.mkdir()
+def _released(folder: Path) -> str:
+    """Unpack the released package into a folder, for PYTHONPATH."""
     archive = subprocess.check_output(["git", "archive", _RELEASED, "pytest_mps"], cwd=Path(__file__).parents[1])
-    subprocess.run(["tar", "-x"], input=archive, cwd=released, check=True)
-    ids = suites.with_aborts(1000).went_wrong
-    (suites.write(suite, 1000) / "mps-known-failures.txt").write_text("".join(f"{test}  crash\n" for test in ids))
-    for name, options in _OURS.items():
-        before = _contenders({f"{name}, at {_RELEASED}": options}, ABORT="1", PYTHONPATH=str(released))
-        yield from _results(suite, before + _contenders({name: options}, ABORT="1"), rounds, 90)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    return str(folder)
+
+
+def listed(checkout: Path, rounds: int) -> Iterator[str]:
+    """Listed crashes by spawn, with all of kornia collected and few of its tests run"""
+    args = ("tests", "--device=cpu", "--dtype=float32", "-k", "test_smoke and (filters or color or losses)")
+    with tempfile.TemporaryDirectory() as scratch:
+        collected = run_pytest(checkout, [*args, "--collect-only", "-q", "-q", "--verbosity=-1"], {})[1]
+        by_file = {line.partition("::")[0]: line for line in collected.splitlines() if "::" in line and " " not in line}
+        crashes, folder = list(by_file.values())[:_LISTED], Path(scratch)
+        (folder / "crashes.txt").write_text("".join(f"{nodeid}  crash\n" for nodeid in crashes))
+        (folder / "aborting.py").write_text(
+            f"import os\ndef pytest_runtest_call(item):\n    if item.nodeid in {crashes!r}: os.abort()\n"
+        )
+        (folder / "released").mkdir()
+        spawn = _OURS["pytest-mps, spawn"]
+        listing = f"{spawn} -p aborting --mps-manifest={folder / 'crashes.txt'}"
+        (none,) = _contenders({"no crashes": spawn}, args)
+        counts = outcomes_in(run_pytest(checkout, args, none.environ)[1]).counts
+        counts |= {"passed": counts["passed"] - len(crashes), "xfailed": counts.get("xfailed", 0) + len(crashes)}
+        ways = _contenders(
+            {"now": listing, "--mps-known=skip": f"{listing} --mps-known=skip"}, args, PYTHONPATH=scratch
+        )
+        ways += _contenders(
+            {f"at {_RELEASED}": listing}, args, PYTHONPATH=f"{_released(folder / 'released')}:{scratch}"
+        )
+        ways = [replace(way, expected=Outcomes(counts, set()), budget=150) for way in ways]
+        yield from _results(checkout, [none, *ways], rounds, 600)
+    for way in (ways[0], ways[2]):
+        yield f"each of {len(crashes)} crashes, {way.name}: {(way.median - none.median) / len(crashes):.2f} s"
 
 
 def kornia(checkout: Path, rounds: int) -> Iterator[str]:

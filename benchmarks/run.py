@@ -39,7 +39,7 @@ def main() -> None:
     for name in (name for name in BENCHMARKS if name in (args.names or BENCHMARKS)):
         print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            folder = args.kornia if name in ("kornia", "memory", "audit", "lint") else Path(scratch)
+            folder = args.kornia if name in ("kornia", "listed", "memory", "audit", "lint") else Path(scratch)
             for line in BENCHMARKS[name](folder, args.rounds) if folder else ["left out: give --kornia=FOLDER"]:
                 print(f"  {line}", flush=True)
 

@@ -22,6 +22,8 @@ from pytest_mps.emulation.table import lacking_in
 from pytest_mps.model.releases import KNOWN, NEWEST, Release, written
 
 TABLE = Path(pytest_mps.__file__).parent / "findings/lacking_operators.txt"
+# A newer torch's dropout calls these on MPS. That of the releases which lack them does not.
+_ONLY_NEWER_CALL = {"native_dropout", "native_dropout_backward"}
 _LONGEST_INLINED = 22
 _PIP = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12"]
 
@@ -35,8 +37,9 @@ def wheel_of(package, release, folder):
 
 
 def vision_library(release, folder):
-    """Return the compiled part of the torchvision for a release of torch. From 2.14 one serves all later ones."""
-    wheel = wheel_of("torchvision", f"0.{min(release, Release(2, 14)).minor + 15}", folder)
+    """Return the compiled part of the torchvision for a release of torch. From 2.14 the newest serves."""
+    newest = max(Release.of(path.name.split("-")[1]) for path in folder.glob("torchvision-*.whl"))
+    wheel = wheel_of("torchvision", f"0.{release.minor + 15}" if release < Release(2, 14) else newest, folder)
     return b"".join(wheel.read(name) for name in wheel.namelist() if re.fullmatch(r"torchvision/_C\w*\.so", name))
 
 
@@ -75,7 +78,7 @@ def write_operators(wheels):
         having = [n for n, release in enumerate(KNOWN) if name in tables[release]]
         return tables[KNOWN[min(having, key=lambda n: abs(n - position))]][name]
 
-    names = sorted({name for table in tables.values() for name, lacking in table.items() if lacking})
+    names = sorted({name for table in tables.values() for name, lacking in table.items() if lacking} - _ONLY_NEWER_CALL)
     rows = [f"{name} {written(r for n, r in enumerate(KNOWN) if lacks(name, n))}" for name in names]
     TABLE.write_text("\n".join([f"# Written by scripts/{Path(__file__).name}.", *rows, ""]), encoding="utf-8")
     print(f"{len(rows)} operators in {TABLE}")
@@ -99,6 +102,7 @@ def main():
     parser.add_argument("folder", type=Path, help="where the wheels are kept, about 1 GB")
     args = parser.parse_args()
     download("torch", args.folder)
+    download("torchvision", args.folder)
     latest = max(Release.of(path.name.split("-")[1]) for path in args.folder.glob("torch-*.whl"))
     wheels = {release: wheel_of("torch", release, args.folder) for release in KNOWN}
     write_operators(wheels)

@@ -47,7 +47,7 @@ class Refusal(NamedTuple):
     # The name and the text of what a Mac raises, if it raises.
     error: tuple[str, str] | None = None
     releases: tuple[Release, ...] = ()
-    # It holds in the newest release of our tables, and the installed one is newer.
+    # Its row is not certain, or the installed release is newer than our tables.
     is_unconfirmed: bool = False
 
 
@@ -161,7 +161,8 @@ class Collector:
         """Report that a Mac would have refused the running operator."""
         refusal = Refusal(Place(), kind, op, note, releases=tuple(releases), is_unconfirmed=is_unconfirmed)
         node = current_autograd_node()
-        if node is not None and self.running.call is None:
+        # Only a backward function that the library has written has a line of its own.
+        if node is not None and (self.running.call is None or Stack.now(self._project).role in ("", TEST)):
             place, note = self._forward_place(node_number(node)), f"In the backward pass. {note}".strip()
             self.add(refusal._replace(place=place, note=note))
         else:

@@ -1,12 +1,13 @@
 """From the processes that run tests to the one that reports: what has run, and the review that is made of it."""
 
+import os
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_mps.devices.variables import releases_in_effect
+from pytest_mps.devices.variables import RELEASES_VARIABLE, releases_in_effect
 from pytest_mps.emulation import build
 from pytest_mps.lint import review
 from pytest_mps.lint.evidence import Evidence
@@ -97,4 +98,5 @@ class Reviewer:
         self._evidence.whole = whole
         packages = {top_package(root / path) for path in self._modules}
         releases = releases_in_effect(build.locate().torch_version)
-        return review.review(library_files(packages, project), project, root, releases, self._evidence, update=update)
+        files, named = library_files(packages, project), RELEASES_VARIABLE in os.environ
+        return review.review(files, project, root, releases, self._evidence, update=update, releases_are_named=named)

@@ -99,7 +99,8 @@ class AuditRules(Rules):
             return self._mixed(operator, arguments, text) if (text := next(mixed, "")) else []
 
     def _exceeded(self, row: Limit, kind: str, operator: str, error: tuple[str, str] | None, note: str) -> None:
-        self._collector.refusal(kind, operator, error, note, row.releases.known, is_unconfirmed=RELEASES[0] > NEWEST)
+        is_unconfirmed = RELEASES[0] > NEWEST or not row.is_certain
+        self._collector.refusal(kind, operator, error, note, row.releases.known, is_unconfirmed)
 
     def _is_the_tests_scalar(self, row: Limit, arguments: Arguments) -> bool:
         if row.trigger is not Trigger.OFFSET_SCALAR:

@@ -381,6 +381,7 @@ _ROWS = (
         "The gradient of batch norm on a channels-last input is wrong, or raises. Call .contiguous() on the input.",
         "F.batch_norm(x(2, 2, 2, 3).permute(0, 3, 1, 2).requires_grad_(), x(3), x(3)).sum().backward()",
         lambda a: _is_channels_last(a.input),
+        is_certain=False,
     ),
     _row(
         ("avg_pool2d", *_BATCH_NORM),
@@ -389,6 +390,7 @@ _ROWS = (
         "A channels-last input that starts inside its storage is read from the wrong place. Call .contiguous() on it.",
         "F.avg_pool2d(x(2, 2, 2, 3).permute(0, 3, 1, 2)[1:], 2)",
         lambda a: a.first.storage_offset() and _is_channels_last(a.first),
+        is_certain=False,
     ),
     _row(
         ("avg_pool2d", "_adaptive_avg_pool2d", *_BATCH_NORM),
@@ -397,6 +399,7 @@ _ROWS = (
         _MISREADS_SLICE,
         "F.avg_pool2d(x(2, 2, 2, 3).permute(0, 3, 1, 2)[:, :2], 2)",
         lambda a: _is_channel_slice(a.first),
+        is_certain=False,
     ),
     _row(
         ("_convolution",),
@@ -405,6 +408,7 @@ _ROWS = (
         _MISREADS_SLICE,
         "F.conv2d(x(2, 2, 2, 3).permute(0, 3, 1, 2)[:, :2], x(1, 2, 1, 1))",
         lambda a: not a.transposed and _is_channel_slice(a.input),
+        is_certain=False,
     ),
     _row(
         ("fill",),
@@ -414,6 +418,7 @@ _ROWS = (
         "x(16, dtype=bool)[1:].fill_(True)",
         lambda a: a.self.storage_offset() % 4 and a.self.numel() >= 4 and a.self.is_contiguous(),
         dtypes=(torch.bool, torch.uint8, torch.int8),
+        is_certain=False,
     ),
     _row(
         ("bitwise_and", "bitwise_or", "bitwise_xor"),

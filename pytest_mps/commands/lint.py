@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 from pathlib import Path
 
 from pytest_mps.commands.common import say
@@ -48,13 +49,22 @@ def run(args: argparse.Namespace) -> int:
     ranking = Ranking(audit=True)
     ranking.apply(
         result := review(
-            filenames, project, root, _releases(args.mps_torch), update=args.update, suspicions=args.suspicions
+            filenames,
+            project,
+            root,
+            _releases(args.mps_torch),
+            update=args.update,
+            releases_are_named=bool(args.mps_torch),
+            suspicions=args.suspicions,
         )
     )
     say(concise.lines(ranking, with_known=False))
     for command in annotations(ranking.to_fix, str(root)):
         print(command)
-    say([f"Read {count(len(filenames), 'file')}.", *ranking.closing_lines(args.update, "pytest-mps lint --update")])
+    command = shlex.join(
+        ["pytest-mps", "lint", *([f"--mps-torch={args.mps_torch}"] if args.mps_torch else []), "--update"]
+    )
+    say([f"Read {count(len(filenames), 'file')}.", *ranking.closing_lines(args.update, command)])
     if args.report:
         publishing.write_report(Digest(ranking), args.report)
     return int(result.fails)

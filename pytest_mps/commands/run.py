@@ -1,6 +1,7 @@
 """`pytest-mps run`"""
 
 import argparse
+import os
 import re
 import sys
 import time
@@ -9,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_mps.devices.variables import RELEASES_VARIABLE
+from pytest_mps.model import releases
 from pytest_mps.model.advice import next_step
 from pytest_mps.model.causes import Cause, classify
 from pytest_mps.model.device_names import parse_devices
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="refuse to start unless this device is usable")
     parser.add_argument("--emulate", action="store_true", help="provide an mps device that computes on the CPU")
+    parser.add_argument("--mps-torch", metavar="RELEASE", help="the torch release to emulate, or for --audit a range")
     job = parser.add_mutually_exclusive_group()
     job.add_argument("--audit", action="store_true", help="list the lines that will break on a Mac; emulates")
     job.add_argument("--compare", action="store_true", help="name the first device operator that diverges from the CPU")
@@ -55,6 +59,10 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.script}: no such file. Name a Python script, or a module after -m.")
     machine = Machine()
     args.emulate |= args.audit
+    if args.mps_torch:
+        if not args.emulate or (len(releases.parse(args.mps_torch)) > 1 and not args.audit):
+            raise InputError("--mps-torch takes one release with --emulate, or also a range with --audit.")
+        os.environ[RELEASES_VARIABLE] = args.mps_torch
     if args.emulate:
         machine.emulate_mps(build.ensure_built().torch_version)
         _tell([EMULATED])

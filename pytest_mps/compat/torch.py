@@ -21,6 +21,7 @@ current_autograd_node = torch._C._current_autograd_node
 schema_named = torch._C._get_schema
 dispatch_dump = torch._C._dispatch_dump
 has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+has_operator = torch._C._dispatch_has_kernel
 # Functions that the audit wraps, each as its owner and its name.
 RUN_BACKWARD = torch.autograd, "_engine_run_backward"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pytest_mps.compat.torch import has_kernel
+from pytest_mps.compat.torch import has_kernel, has_operator
 from pytest_mps.emulation import gaps
 from pytest_mps.emulation.limits import always_falls_back, base_name, limits_of, vision
 from pytest_mps.emulation.limits.determinism import DETERMINISTIC_ON_MPS
@@ -17,6 +17,7 @@ from pytest_mps.emulation.limits.row import RELEASES, Limit, Trigger
 from pytest_mps.emulation.rules import Rules
 from pytest_mps.emulation.table import Table
 from pytest_mps.findings.kernels import lacking_operators
+from pytest_mps.model.releases import Release
 
 # Composites that reach MPS through code under `#ifdef USE_MPS`, which a Linux build lacks. `convolution` must
 # go on to `_convolution` with the caller's own tensors, since that is the call that torch.jit.trace records.
@@ -96,14 +97,13 @@ def _kernels(table: Table) -> Iterator[tuple[str, str, int]]:
     for name in sorted({*filter(_needs_kernel, (*table.dense, *_ASK_FOR_A_KERNEL)), *_BRANCH_ON_MPS}):
         view = Flag.VIEW if name in table.views else 0
         yield name, "MPS", view | (Flag.ALWAYS_DETERMINISTIC if base_name(name) in DETERMINISTIC_ON_MPS else 0)
-    # The installed torch may register a kernel from Python that another release lacks.
     for name, lacking in lacking_operators().items():
-        if name in table.lacking and not lacking.isdisjoint(RELEASES) and has_kernel(f"aten::{name}", "MPS"):
+        if not lacking.isdisjoint(RELEASES) and _must_be_refused_by_name(name, lacking):
             yield name, "MPS", Flag.FALLS_BACK
     # torch lets a kernel be registered before its library has loaded.
     for name, releases in vision.KERNELS.items():
-        if all(release in releases for release in RELEASES):
-            yield f"{vision.NAMESPACE}::{name}", "MPS", 0
+        if any(having := [release in releases for release in RELEASES]):
+            yield f"{vision.NAMESPACE}::{name}", "MPS", 0 if all(having) else Flag.FALLS_BACK
     for key in ("AutogradMPS", "MPS"):
         for name in _CHECKED_COMPOSITES:
             yield name, key, Flag.DECOMPOSES
@@ -112,6 +112,19 @@ def _kernels(table: Table) -> Iterator[tuple[str, str, int]]:
     # vmap takes attention apart before any kernel of a device is asked.
     for key in ("FuncTorchBatchedDecomposition", "FuncTorchVmapMode"):
         yield "scaled_dot_product_attention", key, Flag.DECOMPOSES
+
+
+def _must_be_refused_by_name(name: str, lacking: frozenset[Release]) -> bool:
+    """Return whether the one fallback for all operators will not do for one that a release lacks."""
+    if not (has_operator(f"aten::{name}") and has_kernel(f"aten::{name}", "CPU")):
+        return False
+    # The installed torch has registered a kernel from Python.
+    if has_kernel(f"aten::{name}", "MPS"):
+        return True
+    # Other releases of the range have a kernel, whose limits must be checked. A functional form calls its out= form.
+    return not lacking.issuperset(RELEASES) and not has_kernel(
+        f"aten::{name}", "CompositeExplicitAutogradNonFunctional"
+    )
 
 
 def _needs_kernel(name: str) -> bool:

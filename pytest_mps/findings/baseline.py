@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from pytest_mps.model import releases
 from pytest_mps.model.errors import InputError, choices_hint
 from pytest_mps.model.finding import LINT, RUN, Finding
 from pytest_mps.model.kinds import KINDS
+from pytest_mps.model.releases import Release, written
 
 FORMAT = 1
 _HEADER = (
@@ -16,6 +18,7 @@ _HEADER = (
     "# To update: pytest --mps-audit --mps-update, or pytest-mps lint --update",
     "# function  rule  found by  statements",
 )
+_DEPEND_ON_RELEASE = ("missing-op", "unsupported-dtype", "unsupported-argument", "wrong-result")
 _EXAMPLE = "Write a line such as: lib.py::blur  unsupported-dtype  run  1"
 # Spaces, "#" and the like are written as in a URL.
 _ESCAPED = re.compile(r"[^\w/.-]+")
@@ -45,6 +48,12 @@ class Baseline(NamedTuple):
     # By the key that they stand above or beside; None for those at the end.
     above: dict[Key | None, list[str]]
     beside: dict[Key, str]
+    # Those that updates have named with --mps-torch.
+    releases: set[Release]
+
+    def holds_others(self, key: Key, checked: Iterable[Release]) -> bool:
+        """Return whether an entry may be for a release of torch that a run has not checked."""
+        return key.rule in _DEPEND_ON_RELEASE and not self.releases.issubset(checked)
 
     def marked(self, findings: Iterable[Finding]) -> list[Finding]:
         """Mark the findings that are known. If a function has more than are listed, any of them may be the new one."""
@@ -59,6 +68,7 @@ class Baseline(NamedTuple):
 
     def lines(self) -> Iterator[str]:
         yield from (*_HEADER, f"@format {FORMAT}")
+        yield from [f"@torch {written(self.releases)}"] if self.releases else ()
         for key in sorted(self.counts):
             yield from self.above.get(key, ())
             yield f"{key}  {self.counts[key]}  {self.beside.get(key, '')}".rstrip()
@@ -73,12 +83,15 @@ def count(findings: Iterable[Finding]) -> Counter[Key]:
 
 
 def parse(text: str, source: str) -> Baseline:
-    baseline, comments = Baseline(Counter(), {}, {}), list[str]()
+    baseline, comments = Baseline(Counter(), {}, {}, set()), list[str]()
     for number, line in enumerate(text.split("\n"), 1):
         content, mark, comment = line.strip().partition("#")
         try:
             if not content:
                 comments += [mark + comment] if mark and mark + comment not in _HEADER else []
+            elif content.lower().startswith("@torch"):
+                spans = content[len("@torch") :].split(",")
+                baseline.releases.update(release for span in spans for release in releases.parse(span))
             elif content.startswith("@"):
                 _check_format(content.split())
             else:

@@ -19,6 +19,7 @@ from pytest_mps.model.paths import shown_path
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 # They act for whoever has called them.
 _GO_BETWEENS = ("torch", "numpy", "pytest", "hypothesis", "typing_extensions")
+_OPERATOR_WRAPPERS = ("torchvision/ops/", "torchvision/_autograd_registrations.py")
 _RUNNER = re.compile(
     r"^<(frozen |string>)|/runpy\.py$|/(_pytest|pluggy|pytest_mps|xdist|execnet|importlib)/|/pytest(/__main__\.py)?$"
 )
@@ -79,7 +80,7 @@ class Project(dict[str, str]):
             if package in _GO_BETWEENS or package.startswith("pytest_"):
                 return ""
             if not self._source_of(installed):
-                return DEPENDENCY
+                return "" if installed.startswith(_OPERATOR_WRAPPERS) else DEPENDENCY
         elif filename.startswith(_folders_of_go_betweens()):
             return ""
         path = Path(self.shown(filename))

@@ -36,14 +36,17 @@ def review(
     *,
     update: bool = False,
     suspicions: bool = False,
+    releases_are_named: bool = False,
 ) -> Review:
     """Review some files, with an audit's evidence if there is any. With `update`, write the baseline."""
     sources = {project.shown(filename): project.source(filename) for filename in filenames}
     linted, ran = lint(filenames, project, releases), evidence or Evidence()
     findings = _joined([f for f in linted if suspicions or not f.suspicion], list(ran.findings.values()), sources)
     before = read_baseline(root / BASELINE_NAME)
-    after = before.updated(findings, _Sight(root, sources, ran).could_see)
-    if update and (after.counts != before.counts or not (root / BASELINE_NAME).exists()):
+    sight = _Sight(root, sources, ran)
+    after = before.updated(findings, lambda key: sight.could_see(key) and not before.holds_others(key, releases))
+    after = after._replace(releases=before.releases.union(releases if releases_are_named else ()))
+    if update and (after != before or not (root / BASELINE_NAME).exists()):
         _write(root / BASELINE_NAME, after)
     shown = [f for f in (after if update else before).marked(findings) if not _is_cleared(f, sources, ran)]
     support: list[Support] = []

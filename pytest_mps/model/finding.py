@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from pytest_mps.model.releases import NEWEST, Release
+
 LIBRARY, TEST, DEPENDENCY = "library", "test", "dependency"
 # Who has found it: the lint, in the source alone, or a run.
 LINT, RUN = "lint", "run"
@@ -90,9 +92,11 @@ class Finding(NamedTuple):
         return self.breaks_library and not self.known
 
     def joined_with(self, other: "Finding") -> "Finding":
-        """Return one finding for two of the same identity. It holds wherever either does."""
+        """Return one finding for two of one identity. It holds wherever either does, with the newer one's cause."""
         releases = tuple(dict.fromkeys((*self.releases, *other.releases))) if self.releases and other.releases else ()
-        return (other if self.suspicion else self)._replace(releases=releases)
+        kept = max(self, other, key=lambda one: (not one.suspicion, max(map(Release.of, one.releases), default=NEWEST)))
+        # A suspicion adds no release to what is certain.
+        return kept._replace(releases=releases) if self.suspicion == other.suspicion else kept
 
     def to_json(self) -> dict[str, Any]:
         data = self._asdict() | {"origins": [origin._asdict() for origin in self.origins]}

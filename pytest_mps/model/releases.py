@@ -58,10 +58,10 @@ def between(first: str, last: str) -> Span:
 def parse(text: str) -> tuple[Release, ...]:
     """Return the known releases that "2.9" or "2.8-2.16" stands for. Raises InputError if it is anything else."""
     ends = [part.strip() for part in text.split("-")]
-    found = [Release.of(end) for end in ends if re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,3})?", end)]
+    found = [Release.of(end) for end in ends if re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,3}(\+\w+)?)?", end)]
     if len(found) != len(ends) or len(found) > 2 or not set(found) <= set(KNOWN) or found[0] > found[-1]:
         raise InputError(
-            f"{text[:40]!r} is not a known release of torch, or a range of them. "
+            f"{text[:40]!r} is not a known release of torch, or a range of them from old to new. "
             f"Write, say, 2.9 or {KNOWN[2]}-{NEWEST}. The known ones are {', '.join(map(str, KNOWN))}."
         )
     return Span(found[0], found[-1]).known
@@ -87,4 +87,4 @@ def described(releases: Iterable[Release]) -> str:
         return f"< {KNOWN[len(span.known)]}" if span.first == KNOWN[0] else str(span).replace("-", " to ")
 
     spans = spans_of(releases)
-    return f"torch {' and '.join(map(words, spans))}" if spans and spans[0].known != KNOWN else ""
+    return f"torch {' or '.join(map(words, spans))}" if spans and spans[0].known != KNOWN else ""

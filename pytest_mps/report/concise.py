@@ -14,7 +14,11 @@ def lines(ranking: Ranking, with_known: bool = True) -> Iterator[str]:
         if heading in _SUFFIXES and (with_known or heading != KNOWN):
             for ranked in sorted(findings, key=lambda ranked: ranked.site):
                 site = ranked.site
-                message = f"{site.op}: {ranked.fix}" if site.op and not site.note else ranked.fix
+                message = (
+                    f"{site.op}: {ranked.fix}"
+                    if site.op and (site.kind == "missing-op" or not site.note)
+                    else ranked.fix
+                )
                 yield f"{site.place}:{site.column or 1}: {site.kind} {message}{_SUFFIXES[heading]}"
 
 

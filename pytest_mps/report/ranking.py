@@ -41,7 +41,8 @@ class Ranked:
         by_part = groupby(site.origins, lambda origin: origin.what)
         origins = (f"{what} {', '.join(f'{one.path}:{one.line}' for one in group)}." for what, group in by_part)
         where = described(map(Release.of, site.releases))
-        return " ".join(filter(None, (where and f"With {where}:", site.note, *origins, site.fix or usual)))
+        note = site.note + ("." if site.note[-1:].isalnum() and "://" not in site.note else "")
+        return " ".join(filter(None, (where and f"With {where}:", note, *origins, site.fix or usual)))
 
 
 class Ranking:

@@ -370,7 +370,8 @@ def test_a_run_that_cannot_start_leaves_no_earlier_results(suite, spoil):
     assert suite.run().code == 0
     suite.write(*spoil)
     assert suite.run().code == 4
-    suite.cli("merge", "--manifest=other.txt", "results.jsonl").refused("incomplete")
+    merge = suite.cli("merge", "--manifest=other.txt", "results.jsonl")
+    assert (merge.code, "results.jsonl did not finish" in merge.out) == (1, True)
 
 
 def test_a_test_of_random_inputs_is_flaky_and_the_test_that_seeds_them_is_not_blamed(suite):

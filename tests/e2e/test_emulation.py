@@ -117,6 +117,12 @@ def test_torchvision_has_its_kernels(suite):
     """)
     assert suite.run(*EMULATED).counts == {"passed": 6}
     assert suite.run(*EMULATED, "--mps-torch=2.7").counts == {"passed": 5, "failed": 1}
+    suite.write("library.py", "from torchvision import ops\ndef pool(x): return ops.roi_align(x, [x[0, 0]], 1)")
+    suite.tests(
+        "import library, torch\nX = torch.ones(1, 1, 4, 4).half().requires_grad_()\n"
+        "def test_it(): library.pool(X).sum().backward()"
+    )
+    assert "Lines to fix (1):\n  library.py:2: unsupported-dtype" in suite.run("--mps-audit").out
 
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 4), (1, 25)])

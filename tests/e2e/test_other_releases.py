@@ -66,6 +66,31 @@ def test_an_audit_says_where_in_a_range_each_finding_holds(library):
     }
 
 
+def test_a_range_has_the_limits_of_an_operator_that_its_older_releases_lack(suite):
+    suite.write(
+        "library.py",
+        "import torch\ndef qr(x): return torch.linalg.qr(x)\ndef drop(x): torch.native_dropout(x, 0.5, True)",
+    )
+    suite.tests("import library, torch\ndef test_it(): library.qr(torch.eye(2).cfloat()), library.drop(torch.ones(1))")
+    suite.run("--mps-audit", "--mps-torch=2.8-2.16", "--mps-report=a.txt")
+    found = re.findall(r"library.py:(\d):\d+: (\S+).* With (torch [^:]+):", (suite.folder / "a.txt").read_text())
+    assert sorted(found) == [("2", "missing-op", "torch < 2.12"), ("2", "unsupported-dtype", "torch >= 2.12")]
+
+
+def test_a_known_finding_of_another_release_is_not_called_fixed(library):
+    assert "lint --mps-torch=2.9 --update" in library.cli("lint", "--mps-torch=2.9").out
+    library.cli("lint", "--mps-torch=2.9", "--update")
+    known = (library.folder / "mps-known-findings.txt").read_text()
+    assert "@torch 2.9\n" in known
+    assert "Fixed" not in library.cli("lint", "--mps-torch=2.16", "--update").out
+    assert library.cli("lint", "--mps-torch=2.9").code == 0
+
+
+def test_a_script_takes_a_release(suite):
+    suite.write("script.py", "import torch\ntorch.linalg.qr(torch.eye(2, device='mps'))")
+    assert [suite.cli("run", "--emulate", f"--mps-torch={r}", "script.py").code for r in ("2.9", "2.13")] == [1, 0]
+
+
 def test_the_lint_answers_for_the_release(library):
     assert [library.cli("lint", f"--mps-torch={releases}").code for releases in ("2.11-2.13", "2.12-2.16")] == [1, 0]
 

@@ -140,7 +140,6 @@ def test_another_environment_borrows_and_says_so(fake_mps):
     ("text", "words"),
     [
         ("# fine\ntest_it.py::test_it crsh", "txt:2: unknown outcome 'crsh'. Did you mean 'crash'?"),
-        ("<<<<<<< HEAD\na crash\n=======\nb crash\n>>>>>>> main", "txt:1: merge-conflict marker"),
         ("@format 3", "txt:1: format 3 is newer"),
     ],
 )
@@ -153,6 +152,12 @@ def test_a_broken_manifest_stops_the_run_untouched(suite, args, text, words):
     check = suite.cli("check")
     assert check.code == 1
     assert words in check.out
+
+
+def test_check_refuses_a_merge_conflict(suite):
+    suite.known("<<<<<<< HEAD\na crash\n=======\nb crash\n>>>>>>> main")
+    check = suite.cli("check")
+    assert (check.code, "txt:1: merge-conflict marker" in check.out) == (1, True)
 
 
 def test_check_finds_the_manifest_that_pytest_uses(suite):

@@ -81,7 +81,7 @@ def test_each_skip_is_named_by_its_line(suite, mode):
         assert set(re.findall(r"^  (\S+)", section, re.M)) == {place for place, line in lines if word in line}, result
     assert "(1 of 2 tests passed)" in result.out
     assert "fail:NotImplementedError at test_it.py:20" in result.out
-    assert "crash in call: SIGABRT at test_it.py:18" in (suite.folder / "report.md").read_text()
+    assert "SIGABRT (metal-assertion) at faults.py" in (suite.folder / "report.md").read_text()
 
 
 def test_an_update_lists_what_is_still_needed_so_that_the_marks_can_go(suite):

@@ -31,14 +31,14 @@ def text_of(baseline):
 
 @given(counts)
 def test_what_is_written_is_read(counted):
-    text = text_of(Baseline(counted, {}, {}))
+    text = text_of(Baseline(counted, {}, {}, set()))
     assert parse(text, "file").counts == counted
     assert text_of(parse(text, "file")) == text
 
 
 @given(counts, counts, st.booleans())
 def test_after_an_update_nothing_is_new_and_only_what_was_seen_is_dropped(before, found, could_see):
-    after = Baseline(before, {}, {}).updated(findings_for(found), lambda key: could_see)
+    after = Baseline(before, {}, {}, set()).updated(findings_for(found), lambda key: could_see)
     assert not any(finding.is_new for finding in after.marked(findings_for(found)))
     assert after.counts == (found if could_see else found | before)
 
@@ -46,7 +46,7 @@ def test_after_an_update_nothing_is_new_and_only_what_was_seen_is_dropped(before
 @given(counts.filter(bool))
 def test_one_more_finding_in_a_listed_function_is_new(counted):
     key = min(counted)
-    marked = Baseline(counted, {}, {}).marked(findings_for(counted + Counter([key])))
+    marked = Baseline(counted, {}, {}, set()).marked(findings_for(counted + Counter([key])))
     assert {Key.of(finding) for finding in marked if finding.is_new} == {key}
 
 

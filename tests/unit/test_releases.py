@@ -33,7 +33,8 @@ def test_an_unknown_release_is_refused_with_the_known_ones(text):
     [
         (["2.6-2.11"], "torch < 2.12"),
         ([f" 2.15.1 - {NEWEST}"], "torch >= 2.15"),
-        (["2.6", "2.10-2.13"], "torch < 2.7 and 2.10 to 2.13"),
+        (["2.6", "2.10-2.13"], "torch < 2.7 or 2.10 to 2.13"),
+        (["2.9.1+cpu"], "torch 2.9"),
         ([f"2.6-{NEWEST}"], ""),
     ],
 )

@@ -23,6 +23,8 @@ def exits(code, stage=Stage.EXIT):
 
 
 class ScriptedLauncher:
+    has_fork_server = False
+
     def __init__(self, ends):
         self.ends, self.started, self.crashed_files = list(ends), 0, []
 

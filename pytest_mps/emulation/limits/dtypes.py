@@ -344,6 +344,7 @@ LIMITS = (
             f"F.interpolate(x(1, 1, 4, 4, dtype=uint8), 2, mode='{mode}', antialias=True)",
             INTEGERS,
         )
+        # The typo is torch's.
         for mode, shown, first in (("bicubic", "bicubic", "2.8"), ("bilinear", "bilineard", "2.7"))
     ),
     Limit(

@@ -33,6 +33,8 @@ DTYPE_NAMES = {
     torch.float16: ("Half", "half"),
     torch.bfloat16: ("BFloat16", "bfloat"),
     torch.float32: ("Float", "float"),
+    torch.float64: ("Double", "double"),
+    torch.complex128: ("ComplexDouble", "double2"),
     torch.complex32: ("ComplexHalf", "half2"),
     torch.complex64: ("ComplexFloat", "float2"),
 }
@@ -92,6 +94,8 @@ class Limit(NamedTuple):
     when: Callable[[Arguments], object] = lambda a: True
     error: str = "RuntimeError"
     of_any_tensor: bool = False
+    # False if it rests on a tensor's layout, which a Mac's kernels may choose otherwise, or on a patch release.
+    is_certain: bool = True
     # The example fills gigabytes, unless it is refused first.
     is_huge: bool = False
 

@@ -163,7 +163,9 @@ class Summary:
     def _next_step(self) -> Iterator[str]:
         context, tally = self.context, self.tally
         if context.settings.audit:
-            yield from tally.sites.closing_lines(context.settings.update_baseline, "pytest --mps-audit --mps-update")
+            releases = [f"--mps-torch={context.settings.torch}"] if context.settings.torch else []
+            command = shlex.join(["pytest", "--mps-audit", *releases, "--mps-update"])
+            yield from tally.sites.closing_lines(context.settings.update_baseline, command)
         elif (tally.unexpected or tally.stale) and not (
             context.settings.update or context.settings.runxfail or self.info.stop
         ):
