@@ -1,5 +1,6 @@
 """pytest-mps beside plain pytest and its peers."""
 
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,7 @@ KORNIA_ARGS = (
     *("--device=cpu", "--dtype=float32"),
 )
 # The commit to compare the cost of listed crashes with, and their number.
-_RELEASED, _LISTED = "06cbb36", 12
+_RELEASED, _LISTED = "06cbb36", 20
 
 
 def _contenders(ways: Mapping[str, str], args: tuple[str, ...] = (), **environ: str) -> list[Contender]:
@@ -68,18 +69,18 @@ def listed(checkout: Path, rounds: int) -> Iterator[str]:
     """Listed crashes by spawn, with all of kornia collected and few of its tests run"""
     args = ("tests", "--device=cpu", "--dtype=float32", "-k", "test_smoke and (filters or color or losses)")
     with tempfile.TemporaryDirectory() as scratch:
-        collected = run_pytest(checkout, [*args, "--collect-only", "-q", "-q", "--verbosity=-1"], {})[1]
-        by_file = {line.partition("::")[0]: line for line in collected.splitlines() if "::" in line and " " not in line}
+        spawn = _OURS["pytest-mps, spawn"]
+        output = run_pytest(checkout, [*args, "-rp"], {"PYTEST_ADDOPTS": spawn})[1]
+        by_file = {nodeid.partition("::")[0]: nodeid for nodeid in re.findall(r"^PASSED (\S+)$", output, re.MULTILINE)}
         crashes, folder = list(by_file.values())[:_LISTED], Path(scratch)
         (folder / "crashes.txt").write_text("".join(f"{nodeid}  crash\n" for nodeid in crashes))
         (folder / "aborting.py").write_text(
             f"import os\ndef pytest_runtest_call(item):\n    if item.nodeid in {crashes!r}: os.abort()\n"
         )
         (folder / "released").mkdir()
-        spawn = _OURS["pytest-mps, spawn"]
         listing = f"{spawn} -p aborting --mps-manifest={folder / 'crashes.txt'}"
         (none,) = _contenders({"no crashes": spawn}, args)
-        counts = outcomes_in(run_pytest(checkout, args, none.environ)[1]).counts
+        counts = outcomes_in(output).counts
         counts |= {"passed": counts["passed"] - len(crashes), "xfailed": counts.get("xfailed", 0) + len(crashes)}
         ways = _contenders(
             {"now": listing, "--mps-known=skip": f"{listing} --mps-known=skip"}, args, PYTHONPATH=scratch
