@@ -7,7 +7,7 @@ from pytest_mps.model.records import Record
 from pytest_mps.report.wording import count, what_happened
 
 STALE, NEEDED, UNDECIDED = "Stale skips and xfails", "Skips and xfails still needed", "Skips and xfails not checked"
-_MOST_CAUSES = 3
+_MOST_CAUSES, _MOST_TESTS = 3, 20
 
 
 class LiftedSkips:
@@ -30,7 +30,8 @@ class LiftedSkips:
             tests = f"{passed:,} of {count(len(records), 'test')} passed" + (
                 ", the rest skipped" * (heading == UNDECIDED)
             )
-            found[heading].append([f"{skip}  ({tests})", *_causes(wrong)])
+            passing = [] if heading == STALE else [record.nodeid for record in records if record.outcome == "pass"]
+            found[heading].append([f"{skip}  ({tests})", *_causes(wrong), *_stale_for(passing)])
         return {heading: rows for heading, rows in found.items() if rows}
 
     def lines(self) -> Iterator[str]:
@@ -46,3 +47,9 @@ def _causes(records: list[Record]) -> Iterator[str]:
     yield from (f"{cause}, {count(tests, 'test')}" for cause, tests in causes.most_common(_MOST_CAUSES))
     if len(causes) > _MOST_CAUSES:
         yield f"and {count(len(causes) - _MOST_CAUSES, 'other cause')}"
+
+
+def _stale_for(nodeids: list[str]) -> Iterator[str]:
+    yield from (f"stale for {nodeid}" for nodeid in nodeids[:_MOST_TESTS])
+    if len(nodeids) > _MOST_TESTS:
+        yield f"and for {len(nodeids) - _MOST_TESTS:,} more, which pass in the result file"

@@ -80,6 +80,7 @@ def test_each_skip_is_named_by_its_line(suite, mode):
         section = re.search(rf"{heading} .*\n((?:  .*\n)+)", result.out)[1]
         assert set(re.findall(r"^  (\S+)", section, re.M)) == {place for place, line in lines if word in line}, result
     assert "(1 of 2 tests passed)" in result.out
+    assert "stale for test_it.py::test_rule_passes" in result.out
     assert "fail:NotImplementedError at test_it.py:20" in result.out
     assert "SIGABRT (metal-assertion) at faults.py" in (suite.folder / "report.md").read_text()
 
