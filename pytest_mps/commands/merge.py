@@ -30,4 +30,7 @@ def run(args: argparse.Namespace) -> int:
     say(listing("Faults outside tests, which cannot be listed in the manifest", faults))
     missing = what_is_missing(results)
     say(listing("Incomplete, so the tests that did not run keep their entries", missing))
+    added = [env for env in change.after.environments if env not in change.before.environments]
+    for old in (env for env in change.after.environments if missing and any(new.is_upgrade_of(env) for new in added)):
+        say([f"An incomplete run replaces no environment. After a whole one: pytest-mps prune --env '{old}'"])
     return 1 if unexplained or faults or missing else 0

@@ -91,10 +91,11 @@ class Restarter:
         """Run a known crash with only its file collected. What goes wrong before it starts is no fault of the run."""
         end = self._launcher.run(Launch(crashed_files=self._crashed_files, known_crash=crash), on_tick, may_fork=False)
         self._ledger.catch_up_after_process()
-        if crash.test in self._ledger.known_crashes:
+        never_started = crash.test in self._ledger.known_crashes
+        if never_started:
             self._files_that_need_others.add(crash.file)
-        counts = end.stage is Stage.DEVICE or (end.ran_tests and end.stage >= Stage.BETWEEN_TESTS)
-        if counts and not (end.was_recycled or self._signals.ending_by):
+        is_real = end.stage is Stage.DEVICE or (end.ran_tests and end.stage >= Stage.BETWEEN_TESTS)
+        if is_real and not (end.was_recycled or self._signals.ending_by):
             disk.require_room(self._run_dir.disk)
             self._ledger.record_crash(end)
         self._launcher.warm()

@@ -22,10 +22,9 @@ def note_for(record: Record) -> str:
     return f"{AUTO} {' '.join(words) or ('flaky' if record.outcome == 'pass' else record.outcome)}"
 
 
-def first_note_for(record: Record) -> str:
-    """Return the note of a new entry. It takes over the reason of a lifted skip, so that the mark can be deleted."""
-    reasons = dict.fromkeys(text.rpartition("  ")[2] for text in record.unskipped)
-    return printable("; ".join(reasons)).strip() or note_for(record)
+def reasons_of(record: Record) -> str:
+    """Return the reasons of a test's lifted skips as a note, so that the marks can be deleted."""
+    return printable("; ".join(dict.fromkeys(text.rpartition("  ")[2] for text in record.unskipped))).strip()
 
 
 def cause_holds(note: str, record: Record) -> bool:

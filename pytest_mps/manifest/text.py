@@ -28,7 +28,7 @@ def parse(text: str, source: str = "manifest", merging: bool = False) -> Manifes
             raise InputError(f"{source}:{number}: {error}") from None
     if reader.in_ancestor:
         raise InputError(f"{source}: a merge conflict has no '=======' line. Keep the lines that you want, by hand.")
-    return Manifest(tuple(reader.entries), reader.environments, tuple(reader.header), tuple(reader.comments))
+    return Manifest(tuple(reader.kept_entries()), reader.environments, tuple(reader.header), tuple(reader.comments))
 
 
 class _Reader:
@@ -59,6 +59,9 @@ class _Reader:
         else:
             self._add(parse_entry(line, tuple(self.comments)), number)
             self.comments.clear()
+
+    def kept_entries(self) -> list[Entry]:
+        return self.entries
 
     def _read_marker(self, sign: str) -> None:
         raise InputError(
@@ -102,6 +105,15 @@ class _MergingReader(_Reader):
     def __init__(self) -> None:
         super().__init__()
         self._positions: dict[tuple[object, ...], int] = {}
+
+    def kept_entries(self) -> list[Entry]:
+        """An automatic entry with conditions would outrank the other side's skip."""
+        skipped = {entry.target for entry in self.entries if entry.outcomes == ("skip",) and not entry.conditions}
+        return [
+            e
+            for e in self.entries
+            if not (e.automatic and e.target in skipped and not (e.is_instruction or e.comments))
+        ]
 
     def _read_marker(self, sign: str) -> None:
         self.in_ancestor = sign == "|"

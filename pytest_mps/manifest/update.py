@@ -9,7 +9,7 @@ from pytest_mps.manifest.editing import Swap, swap_entries, with_environments
 from pytest_mps.manifest.entries import AUTO, PHASES, Entry, Manifest, in_outcome_order
 from pytest_mps.manifest.matching import EnvironmentView, Expectation, Expectations
 from pytest_mps.manifest.moves import Moves, settled
-from pytest_mps.manifest.notes import cause_holds, first_note_for, note_for
+from pytest_mps.manifest.notes import cause_holds, note_for, reasons_of
 from pytest_mps.manifest.stamps import with_current_stamp, without_stamp
 from pytest_mps.manifest.text import MAX_LINE_CHARS
 from pytest_mps.manifest.verdict import explains
@@ -164,7 +164,9 @@ class _Rewrite:
                 # What the run expected needs no confirmation, even if it was borrowed from a file's entry.
                 if explains(borrowed, record) and not record.confirmation.status:
                     record = record.with_confirmation(status="confirmed")
-                table[row] = _concluded(record, table[row], covering, _disagree(records), self._exact)
+                entry = table[row] = _concluded(record, table[row], covering, _disagree(records), self._exact)
+                if entry and record.unskipped and record.outcome != "pass" and (entry.automatic or not entry.note):
+                    table[row] = entry._replace(note=reasons_of(record))
         return self._swap(old, self._with_current_notes(table, observed), dtype)
 
     def _isolation(self, nodeid: str) -> Swap | None:
@@ -265,7 +267,7 @@ def _concluded(
         return None
     phase = str(record.phase) if len(outcomes) == 1 and record.phase in PHASES else ""
     if entry is None:
-        return Entry(record.nodeid, in_outcome_order(outcomes), note=first_note_for(record), phase=phase)
+        return Entry(record.nodeid, in_outcome_order(outcomes), note=note_for(record), phase=phase)
     keeps_note = (entry.note and not entry.automatic) or (entry.automatic and record.outcome == "pass")
     note = entry.note if keeps_note else note_for(record)
     return entry._replace(outcomes=in_outcome_order(outcomes), note=note, phase=phase)

@@ -1,18 +1,22 @@
 """What was fixed and what broke between the runs of several commits."""
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from itertools import pairwise
 from typing import NamedTuple
 
+from pytest_mps.manifest import moves
+from pytest_mps.manifest.entries import AUTO, Entry, Manifest
+from pytest_mps.manifest.matching import file_id
 from pytest_mps.model.environment import Environment, nearest
 from pytest_mps.model.finding import joined
 from pytest_mps.model.records import Record
 from pytest_mps.report.results import Results
 from pytest_mps.report.wording import what_happened
 
-FIXED, BROKE, NEW = "Fixed", "Broke", "New, and going wrong"
+FIXED, BROKE, NEW, CHANGED = "Fixed", "Broke", "New, and going wrong", "Going wrong in another way"
 
 
 class Row(NamedTuple):
@@ -67,6 +71,7 @@ class Commit:
             known = self.records[record.environment].get(record.nodeid)
             # Of two runs of a test, one that went wrong counts.
             self.records[record.environment][record.nodeid] = known if known and _goes_wrong(known) else record
+        self.faults = {fault.nodeid: fault for result in results for fault in result.faults}
         reviews = [result.review for result in results if result.review]
         found = (f for f in joined(f for review in reviews for f in review.findings) if f.breaks_library)
         self.findings = {(f.path, f.function, f.kind): f for f in found} if reviews else None
@@ -90,8 +95,12 @@ def _goes_wrong(record: Record) -> bool:
 
 
 def _changes(before: Commit, after: Commit) -> dict[str, list[str]]:
-    changes: dict[str, list[str]] = {FIXED: [], BROKE: [], NEW: []}
-    for heading, line in (*_changed_tests(before, after), *_changed_findings(before, after)):
+    changes: dict[str, list[str]] = {FIXED: [], BROKE: [], NEW: [], CHANGED: []}
+    for heading, line in (
+        *_changed_tests(before, after),
+        *_changed_faults(before, after),
+        *_changed_findings(before, after),
+    ):
         changes[heading].append(line)
     return {heading: sorted(lines) for heading, lines in changes.items() if lines}
 
@@ -103,12 +112,28 @@ def _changed_tests(before: Commit, after: Commit) -> Iterator[tuple[str, str]]:
         if (earlier := nearest(environment, before.records)) is None:
             continue
         where = f" on {environment}" if len(after.records) > 1 else ""
+        olds = _under_new_ids(before.records[earlier], records) if after.is_complete else before.records[earlier]
         for nodeid, record in records.items():
-            old = before.records[earlier].get(nodeid)
+            old = olds.get(nodeid)
             if old and _goes_wrong(old) and record.outcome == "pass":
                 yield FIXED, f"{nodeid}{where}: was {what_happened(old)}"
             elif _goes_wrong(record) and not (old and _goes_wrong(old)):
                 yield BROKE if old and old.outcome == "pass" else NEW, f"{nodeid}{where}: {what_happened(record)}"
+            elif old and _goes_wrong(record) and record.outcome != old.outcome:
+                yield CHANGED, f"{nodeid}{where}: {what_happened(record)}, was {what_happened(old)}"
+
+
+def _under_new_ids(olds: Mapping[str, Record], news: Collection[str]) -> dict[str, Record]:
+    """Return records by the ids that their tests have after any move."""
+    listed = Manifest(tuple(Entry(nodeid, ("pass",), note=AUTO) for nodeid in olds))
+    moved = moves.find(listed, moves.Collected(os.devnull, news, set(map(file_id, news)), ["."]))
+    return {moved.get(nodeid, nodeid): record for nodeid, record in olds.items()}
+
+
+def _changed_faults(before: Commit, after: Commit) -> Iterator[tuple[str, str]]:
+    gone = before.faults.keys() - after.faults.keys() if after.is_complete else set()
+    yield from ((FIXED, f"{nodeid}: was {before.faults[nodeid].headline}") for nodeid in gone)
+    yield from ((BROKE, f"{nodeid}: {f.headline}") for nodeid, f in after.faults.items() if nodeid not in before.faults)
 
 
 def _changed_findings(before: Commit, after: Commit) -> Iterator[tuple[str, str]]:

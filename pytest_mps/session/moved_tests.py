@@ -1,12 +1,16 @@
 """Lets entries follow their tests in a run, once it is known which tests there are."""
 
+import os
 from collections.abc import Generator
 
 import pytest
 
 from pytest_mps.manifest import moves
+from pytest_mps.manifest.matching import file_id, normal_target
+from pytest_mps.model.plaintext import inert
 from pytest_mps.protocol.events import Collection
 from pytest_mps.protocol.run_dir import COLLECTION
+from pytest_mps.report.wording import listing
 from pytest_mps.session.collection import ImportItem, collects_less, is_given_whole_suite, relative_to_root
 from pytest_mps.session.context import Context
 from pytest_mps.session.resume.item_keys import collected_id, stable_id
@@ -46,10 +50,17 @@ class MovedTests:
         self._items.clear()
         return (yield)
 
+    def pytest_report_collectionfinish(self) -> list[str]:
+        """Warn of a skip whose file is gone before any test runs: under a new name, its test may hang the machine."""
+        root, entries = self._context.config.rootpath, self._context.expectations.manifest.entries
+        skips = (e for e in entries if e.outcomes == ("skip",) and ("::" in e.target or not e.prefix))
+        gone = [inert(e.target) for e in skips if not os.path.exists(root / file_id(normal_target(e)))]
+        return list(listing("mps: these skip entries name a file that is gone, so they skip nothing", gone))
+
     def _collected(self) -> moves.Collected:
         config = self._context.config
         ids = {nodeid for item in self._items for nodeid in (collected_id(item), stable_id(item))}
-        files = {item.nodeid.partition("::")[0] for item in self._items if not isinstance(item, ImportItem)}
+        files = {file_id(item.nodeid) for item in self._items if not isinstance(item, ImportItem)}
         in_part = {relative_to_root(config, arg) for arg in config.args if "::" in arg}
         whole_files = set() if config.getoption("lf", False) else files - in_part
         return moves.Collected(str(config.rootpath), ids, whole_files, whole_folders(config))

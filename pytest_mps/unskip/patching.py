@@ -8,12 +8,15 @@ import traceback
 import unittest
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from types import FrameType
 from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_mps.findings.project import Project
+from pytest_mps.findings.source import UNREADABLE, Source
+from pytest_mps.findings.values import method_of
 
 MARKS = ("skip", "skipif", "xfail")
 
@@ -80,7 +83,7 @@ def _liftable(real: Callable[..., None], position: int, lifts: Callable[[object,
     def call(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         caller, reason = sys._getframe(1), args[position] if len(args) > position else kwargs.get("reason")
-        if not (_is_statement(caller) and lifts(reason, Line(caller.f_code.co_filename, caller.f_lineno))):
+        if not (_can_go_on(caller) and lifts(reason, Line(caller.f_code.co_filename, caller.f_lineno))):
             real(*args, **kwargs)
         elif (handled := sys.exc_info()[1]) is not None:
             raise handled  # The test skips in an `except`, so this is its real cause.
@@ -89,17 +92,37 @@ def _liftable(real: Callable[..., None], position: int, lifts: Callable[[object,
     return call
 
 
-def _is_statement(frame: FrameType) -> bool:
-    """Return whether a frame's call stands alone. After `return skip(...)` a test would pass without having run."""
-    statements = _statements(frame.f_code.co_filename)
-    return any(node.lineno <= frame.f_lineno <= (node.end_lineno or 0) for node in statements)
+def _can_go_on(frame: FrameType) -> bool:
+    """Return whether a test still does its work if a frame's call returns. If not, its pass would prove nothing."""
+    source = _source(frame.f_code.co_filename)
+    *outer, call = (source.statements_around(frame.f_lineno) if source else []) or [None]
+    if source is None or not isinstance(call, ast.Expr):
+        return False
+    if sys.exc_info()[1] is not None:
+        return True
+    function = source.scope_at(frame.f_lineno).node
+    following = [_next_statement(node, parent) for parent, node in pairwise([function, *outer, call])]
+    choices = [node for node in outer if isinstance(node, ast.If)]
+    has_other_branch = any(
+        node.orelse and not all(map(_is_choice, node.orelse)) and call not in node.orelse for node in choices
+    )
+    is_tested = any(method_of(item.context_expr) == "raises" for node in outer for item in getattr(node, "items", ()))
+    ends_test = bool(choices) and not any(following) and frame.f_code.co_name.startswith("test")
+    return not (has_other_branch or is_tested or ends_test or isinstance(following[-1], ast.Return))
+
+
+def _is_choice(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If)
+
+
+def _next_statement(node: ast.AST, parent: ast.AST) -> ast.AST | None:
+    blocks = (block for _, block in ast.iter_fields(parent) if isinstance(block, list) and node in block)
+    return next((later for block in blocks for later in block[block.index(node) + 1 :]), None)
 
 
 @cache
-def _statements(filename: str) -> list[ast.Expr]:
+def _source(filename: str) -> Source | None:
     try:
-        return [
-            node for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))) if isinstance(node, ast.Expr)
-        ]
-    except (SyntaxError, ValueError):
-        return []
+        return Source("".join(linecache.getlines(filename)).encode())
+    except UNREADABLE:
+        return None

@@ -36,7 +36,7 @@ class Unskipper:
         config.add_cleanup(patch.undo)
         self._mark_lines = MarkLines(patch, self._project)
         patch_decorators(patch, self._has_word)
-        patch_calls(patch, self._lifts_call)
+        patch_calls(patch, self._lift_call)
 
     def _has_word(self, reason: object) -> bool:
         return isinstance(reason, str) and self._word.search(reason) is not None
@@ -49,7 +49,8 @@ class Unskipper:
         if (state := self._state) and self._item and text not in state.unskipped[state.last_run[-1]]:
             state.add(e.Unskipped(state.last_run[-1], text))
 
-    def _lifts_call(self, reason: object, line: Line) -> bool:
+    def _lift_call(self, reason: object, line: Line) -> bool:
+        """Note a call that skips as lifted, if it is to be. Return whether it is."""
         # An error on import would end the whole run.
         can_go_on = self._item is not None or (self._at_work and sys.exc_info()[1] is None)
         if not (self._has_word(reason) and can_go_on):
@@ -59,7 +60,8 @@ class Unskipper:
         self._note(self._describe(line, reason))
         return True
 
-    def _lifts_mark(self, item: pytest.Item, mark: pytest.Mark) -> bool:
+    def _lift_mark(self, item: pytest.Item, mark: pytest.Mark) -> bool:
+        """Do the same for a mark."""
         reason = mark.kwargs.get("reason", mark.args[0] if mark.name == "skip" and mark.args else "")
         if mark.name not in MARKS or not self._has_word(reason):
             return False
@@ -77,7 +79,12 @@ class Unskipper:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        return (yield from self._working(collector))
+        report = yield from self._working(collector)
+        if report.failed and (lifted := self._lifted_in.get(collector)):
+            # A collection error would end the run, and the skip is there to prevent it.
+            reason = f"Skipped: still needed, {lifted[0]}: {report.longreprtext.strip().splitlines()[-1]}"
+            return pytest.CollectReport(collector.nodeid, "skipped", (str(collector.path), 1, reason), [])
+        return report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
@@ -85,7 +92,7 @@ class Unskipper:
         return (yield from self._working(fixturedef))
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        hide_marks(item, lambda mark: self._lifts_mark(item, mark))
+        hide_marks(item, lambda mark: self._lift_mark(item, mark))
 
     def pytest_mps_before_loop(self, state: RunState) -> None:
         self._state = state

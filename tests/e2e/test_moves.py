@@ -116,3 +116,43 @@ def test_an_update_settles_a_merge_conflict(suite, style):
     ]
     assert "# The other branch had: test_it.py::test_e  fail  # slow" in suite.manifest.read_text()
     assert suite.run().code == 0
+
+
+def commit(suite):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for args in (["init"], ["add", "-A"], [*identity, "commit", "-m", "change"]):
+        subprocess.run(["git", *args], cwd=suite.folder, capture_output=True, check=True)
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_what_was_there_beside_a_deleted_test_is_not_its_new_name(suite, committed):
+    kept = "class TestKept:\n    def test_smoke(self): raise KeyError\n"
+    suite.tests("def test_forward(): faults.abort()", "test_old.py")
+    suite.tests(f"def test_forward(): faults.abort()\n{kept}class TestGone:\n    def test_smoke(self): pass")
+    suite.known("test_old.py::test_forward skip\ntest_it.py::TestGone::test_smoke fail")
+    commit(suite)
+    (suite.folder / "test_old.py").unlink()
+    suite.tests(f"def test_forward(): faults.abort()\n{kept}")
+    if committed:
+        commit(suite)
+    result = suite.pytest("--mps-start=fork")
+    assert (result.code, result.counts) == (1, {"failed": 2}), result
+    assert "so they skip nothing:\n  test_old.py::test_forward" in result.out
+
+
+def test_entries_for_whole_places_follow_by_git(suite):
+    for number, name in enumerate(("old/test_a.py", "older/test_b.py", "test_big.py")):
+        suite.write(name, f"import faults\ndef test_{number}(): faults.note('ran')\n" + f"# {name}\n" * 9)
+    classes = (
+        "class Test{}:\n    def test_smoke(self): faults.note('ran')\nclass TestOther:\n    def test_smoke(self): pass"
+    )
+    suite.tests(classes.format("Old"))
+    suite.known("old skip\nolder/* skip\ntest_big.py skip\ntest_it.py::TestOld skip")
+    commit(suite)
+    for old, new in (("old", "new"), ("older", "newer"), ("test_big.py", "test_large.py")):
+        (suite.folder / old).rename(suite.folder / new)
+    suite.tests(classes.format("New"))
+    commit(suite)
+    assert suite.pytest("--mps-start=fork", "test_large.py").counts == {"skipped": 1}
+    assert (suite.run("--mps-update").counts, suite.notes) == ({"skipped": 4, "passed": 1}, [])
+    assert suite.entries == ["new  skip", "newer/*  skip", "test_it.py::TestNew  skip", "test_large.py  skip"]

@@ -33,6 +33,7 @@ def test_a_report_over_commits_says_what_was_fixed_and_what_broke(suite):
 
     subprocess.run(["git", "init"], cwd=suite.folder, check=True)
     run_commit(2, a="pass", b="assert False", c="pytest.skip()", new="faults.abort()")
+    (suite.folder / "2.jsonl").write_text((suite.folder / "2.jsonl").read_text().replace("test_it.py", "test_moved.py"))
     run_commit(1, a="faults.abort()", b="pass", c="assert False", gone="assert False")
     assert [suite.cli("report", "2.jsonl", "1.jsonl", "-o", name).code for name in ("r.md", "r.html")] == [0, 0]
     now, _, rest = (suite.folder / "r.md").read_text().partition("## Over time")
@@ -43,8 +44,8 @@ def test_a_report_over_commits_says_what_was_fixed_and_what_broke(suite):
         ["2026-01-02", "1 | 1 | 1 | 0 | 1 |"],
     ]
     assert [line for line in history.splitlines() if line.startswith(("**", "- "))] == [
-        *("**Fixed (1)**", "- `test_it.py::test_a: was crash in call: SIGABRT (metal-assertion)`"),
-        *("**Broke (1)**", "- `test_it.py::test_b: fail:AssertionError`"),
-        *("**New, and going wrong (1)**", "- `test_it.py::test_new: crash in call: SIGABRT (metal-assertion)`"),
+        *("**Fixed (1)**", "- `test_moved.py::test_a: was crash in call: SIGABRT (metal-assertion)`"),
+        *("**Broke (1)**", "- `test_moved.py::test_b: fail:AssertionError`"),
+        *("**New, and going wrong (1)**", "- `test_moved.py::test_new: crash in call: SIGABRT (metal-assertion)`"),
     ]
-    assert "test_it.py::test_a: was crash" in (suite.folder / "r.html").read_text()
+    assert "test_moved.py::test_a: was crash" in (suite.folder / "r.html").read_text()

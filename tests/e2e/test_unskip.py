@@ -52,6 +52,22 @@ def test_case(n): pass
 def test_skipped_twice(): faults.note("ran")
 @pytest.mark.skip(reason="timestamps differ")
 def test_other_word(): faults.note("ran")
+def test_work_in_else():
+    if os.sep: pytest.skip("MPS, else")  # UNDECIDED
+    else: raise TypeError
+def test_skip_at_the_end():
+    if os.sep:
+        pytest.skip("MPS, last")  # UNDECIDED
+def test_then_return():
+    pytest.skip("MPS, return")  # UNDECIDED
+    return
+def test_guard_then_work():
+    if os.sep:
+        pytest.skip("MPS, guard")  # STALE
+    assert os.sep
+def test_of_skipping():
+    with pytest.raises(pytest.skip.Exception):
+        pytest.skip("MPS, expected")
 def test_rule_passes(): pass
 def test_rule_fails(): assert False
 def test_first_of_fixture(wide): pass
@@ -74,6 +90,7 @@ def test_each_skip_is_named_by_its_line(suite, mode):
     lines = [(f"{name}:{n}", line) for name in FILES for n, line in enumerate(FILES[name].lstrip().split("\n"), 1)]
     for name, text in FILES.items():
         suite.write(name, text)
+    suite.tests("pytest.skip('MPS', allow_module_level=True)\nimport absent", "test_cannot_import.py")
     result = suite.run(*mode, "--mps-unskip=mps", "--mps-report=report.md")
     assert (result.code, result.counts["failed"], suite.notes) == (1, 5, []), result
     for word, heading in HEADINGS.items():
@@ -95,6 +112,7 @@ def test_an_update_lists_what_is_still_needed_so_that_the_marks_can_go(suite):
         def test_passes(): pass
     """
     suite.tests(marked)
+    suite.known("test_it.py::test_fails  fail:AssertionError  # auto: earlier")
     assert suite.run("--mps-unskip=MPS", "--mps-update").code == 0
     assert suite.entries == [
         "test_it.py::test_crash  crash  # aborts on MPS",

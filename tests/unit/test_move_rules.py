@@ -26,6 +26,8 @@ def found(listed, nodeids, folders=(".",)):
         ("a.py::f a.py::g", "b.py::f b.py::g c.py::f", "b.py::f b.py::g"),
         ("a.py::f a.py::g a.py::h", "b.py::f", ""),
         ("a.py::f", "a.py::g b.py::f", ""),
+        ("a.py::f a.py::g a.py::h", "b.py::f b.py::g c.py::h", "b.py::f b.py::g c.py::h"),
+        ("a.py::f a.py::g a.py::h b.py::f b.py::g", "b.py::f b.py::g b.py::h", "b.py::h"),
         ("a.py::A::f", "b.py::A::f c.py::B::f", "b.py::A::f"),
         ("a.py::A::f", "b.py::f", ""),
         ("a.py::A::f[1]", "a.py::B::f[1] a.py::C::g", "a.py::B::f[1]"),
@@ -77,3 +79,8 @@ def test_a_conflict_loses_no_typed_line(ours, theirs):
     settled = text.render(text.parse(conflict, merging=True))
     assert all(line in settled for line in (*ours, *theirs) if not line.endswith("auto:"))
     assert text.render(text.parse(settled)) == settled
+
+
+def test_a_skip_outranks_the_other_sides_automatic_entry():
+    conflict = "<<<<<<< HEAD\na.py::f skip\n=======\na.py::f fail if torch>=2.13 # auto: x\n>>>>>>> other"
+    assert [entry.outcomes for entry in text.parse(conflict, merging=True).entries] == [("skip",)]

@@ -25,7 +25,8 @@ class RunAhead:
     """Plans the tests that run ahead, and runs one of them in this process.
 
     A known crash gets up to three tries, until it ends as listed: with only its file collected, with the whole suite
-    collected, and after the earlier tests of its file. Failing that, it runs in its place.
+    collected, and after the earlier tests of its file. Failing that, it runs in its place. The guard starts the first
+    tries (see `Restarter`), except for the one test that the run's first process takes, having collected all anyway.
     """
 
     def __init__(
@@ -41,7 +42,8 @@ class RunAhead:
         ahead = self._tests_ahead()
         plans = {test: self._runner.planned_test(test).plan for test in ahead}
         crashes = [KnownCrash(t, file_id(plan.nodeid)) for t, plan in plans.items() if plan.route is Route.KNOWN_CRASH]
-        return e.Planned(ahead, crashes, self._context.machine.probed)
+        # An update must not keep the entry of a test that now crashes only without the other files.
+        return e.Planned(ahead, [] if self._context.settings.confirm else crashes, self._context.machine.probed)
 
     def _tests_ahead(self) -> list[int]:
         """Return the tests that this process's guard runs first. When all are isolated, they may as well keep order."""
