@@ -120,7 +120,12 @@ class Activation:
         if self._settings.audit:
             from pytest_mps.audit import plugin as audit
 
-            audit.register(config)
+            patched = link.launch.rerun.patched if link.launch.rerun else None
+            if patched:
+                from pytest_mps.patching import overlay
+
+                overlay.install(patched.files)
+            audit.register(config, patched)
         if self._settings.unskip:
             from pytest_mps.unskip import plugin as unskip
 

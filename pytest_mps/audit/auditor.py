@@ -68,6 +68,10 @@ class Auditor:
         self._threads.start_test()
         self._copies.forget()
 
+    @property
+    def test_uses_float64(self) -> bool:
+        return self._doubles.test_has_them or torch.get_default_dtype() == torch.float64
+
     def test_takes_device(self) -> None:
         """Leave the placing to the test from now on, since a fixture has given it the device."""
         self._origins.placing, self._origins.test_chose_mps = False, True

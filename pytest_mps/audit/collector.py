@@ -2,6 +2,7 @@
 
 import bisect
 import builtins
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import torch
 
 from pytest_mps.audit.calls import TorchCall
+from pytest_mps.audit.nearby import Nearby, look_at
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.spelling import Spelling
 from pytest_mps.audit.stack import Place, Stack, outwards, place_of
@@ -49,6 +51,8 @@ class Refusal(NamedTuple):
     releases: tuple[Release, ...] = ()
     # Its row is not certain, or the installed release is newer than our tables.
     is_unconfirmed: bool = False
+    # The CPU tensor of a mismatch is float64, and the device's is not.
+    is_float64: bool = False
 
 
 class _Raised(NamedTuple):
@@ -140,13 +144,20 @@ class Collector:
                 self._report(found, functions)
 
     def finding(self, refusal: Refusal) -> Finding:
-        place, kind, op, note, fix, origin, _, releases, is_unconfirmed = refusal
+        place, kind, op, note, fix, origin, _, releases, is_unconfirmed, is_float64 = refusal
         found = self._project.finding(place.filename, place.span(self._project), kind, op=op, note=note, fix=fix)
-        found = found._replace(releases=tuple(map(str, releases)), suspicion=is_unconfirmed)
+        found = found._replace(releases=tuple(map(str, releases)), suspicion=is_unconfirmed, is_float64=is_float64)
+        frame = next((frame for frame in outwards(sys._getframe()) if place_of(frame)[:3] == place[:3]), None)
+        nearby = look_at(frame) if frame else Nearby()
+        found = found._replace(devices=nearby.devices, on_cpu=nearby.on_cpu)
         if origin and origin[:2] != place[:2]:
             source = self._project.source(origin[0])
             ignored = found.ignored or (source is not None and source.is_ignored(origin[1], kind))
-            found = found._replace(origins=(self._project.related(*origin),), ignored=ignored)
+            # A generator is not seen being made, but what its function has at hand has mostly been there then.
+            devices = self._origins.nearby.at(*origin[:2]).devices or (
+                nearby.devices if "generator" in origin[2] else ()
+            )
+            found = found._replace(origins=(self._project.related(*origin)._replace(devices=devices),), ignored=ignored)
         return found._replace(finder=RUN, role=LIBRARY if found.role == TEST else found.role)
 
     def refusal(
@@ -180,6 +191,10 @@ class Collector:
                 made = (origin.place.filename, origin.place.line, "The CPU tensor comes from")
                 refusal = Refusal(
                     stack.place, "device-mismatch", op, fix=_mismatch_fix(origin.place, stack), error=_MIXED
+                )
+                refusal = refusal._replace(
+                    is_float64=tensor.dtype == torch.float64
+                    and not any(t.is_mps and t.dtype == torch.float64 for t in tensors)
                 )
                 self.from_library(stack, refusal._replace(origin=made if made[0] else None), origin.owner == LIBRARY)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from pytest_mps.audit.calls import TorchCall, across, is_plain
+from pytest_mps.audit.nearby import NearbyTensors
 from pytest_mps.audit.spelling import Spelling
 from pytest_mps.audit.stack import Place, Stack, arguments_of, contents
 from pytest_mps.compat.torch import in_functorch_transform
@@ -39,6 +40,7 @@ class Origins:
     def __init__(self, project: Project, spelling: Spelling) -> None:
         self._project = project
         self._spelling = spelling
+        self.nearby = NearbyTensors()
         # Whether what test code makes goes to the device. A test that takes a device does that itself.
         self.placing = False
         # Whether a device in one of the library's variables is one that the test has chosen for a Mac.
@@ -87,6 +89,8 @@ class Origins:
             return inputs[0]
         if not inputs and self._is_the_users_choice(call, stack):
             return _BLAMELESS
+        if stack.caller:
+            self.nearby.note(stack.caller)
         return Origin(stack.role, stack.place, stack.visit)
 
     def _is_the_users_choice(self, call: TorchCall, stack: Stack) -> bool:

@@ -13,6 +13,7 @@ from pytest_mps.compat.pytest import behind_doctest, reset_item, state_before_ru
 from pytest_mps.cuda_tests import stand_in
 from pytest_mps.model import device_names as names
 from pytest_mps.model.finding import Finding
+from pytest_mps.protocol.launch import Patched
 from pytest_mps.session.runtest.report_data import attach, data_of, project_of
 from pytest_mps.system.torch_import import once_torch_is_loaded
 
@@ -25,17 +26,19 @@ _MOST_RUNS = 20
 _before_key = pytest.StashKey[Any]()
 
 
-def register(config: pytest.Config) -> None:
+def register(config: pytest.Config, patched: Patched | None) -> None:
     """Start an audit. Call this before any conftest loads, so that it sees what the suite makes on import."""
-    config.pluginmanager.register(Audit(config), "mps-audit")
+    project_of(config).changed = patched.files if patched else {}
+    config.pluginmanager.register(Audit(config, patched), "mps-audit")
     config.pluginmanager.register(Reviewer(config), "mps-audit-review")
 
 
 class Audit:
     """Takes over each test's protocol. The test is reported with the outcome that it has on the CPU."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, patched: Patched | None) -> None:
         self._config = config
+        self._patched = patched
         self._auditor: Auditor | None = None
         self._item: pytest.Item | None = None
         self._run = HeldRun()
@@ -65,6 +68,10 @@ class Audit:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         self._item, reached = item, False
         item.stash[_before_key] = state_before_running(item)
+        if self._auditor and self._patched and self._patched.on_cpu:
+            self._run_on_cpu(self._auditor, item, nextitem)[0].log(item)
+            item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+            return True
         for number in range(_MOST_RUNS):
             if number:
                 self._prepare_rerun(item)
@@ -77,7 +84,10 @@ class Audit:
         skips_for_device = self._takes_device and not self._devices.has_twin(item)
         final = run
         if self._auditor and (run.failed or (run.skipped and (run.gap or skips_for_device))):
+            # A Mac cannot run such a test, so it is no fault of a fix if float32 does not satisfy it.
+            excused = self._patched and self._auditor.test_uses_float64
             final, unchecked = self._rerun_on_cpu(self._auditor, run, item, nextitem)
+            unchecked = "" if excused else unchecked
         if trace:
             self._evidence.ran(trace, self._doubt(run, unchecked))
         for report in final.reports[-1:]:
@@ -118,6 +128,15 @@ class Audit:
                 tear_down_for(item.session, None)
         reset_item(item, item.stash[_before_key])
 
+    def _run_on_cpu(self, auditor: "Auditor", item: pytest.Item, nextitem: pytest.Item | None) -> tuple[HeldRun, bool]:
+        """Return a test's run without the audit, and whether it still named the device."""
+        self._devices.give(names.CPU)
+        self._on_cpu = True
+        with auditor.on_cpu() as rerun, stand_in.suspended():
+            run = self._run_once(item, nextitem)
+        self._on_cpu = False
+        return run, rerun.met_device
+
     def _rerun_on_cpu(
         self, auditor: "Auditor", on_device: HeldRun, item: pytest.Item, nextitem: pytest.Item | None
     ) -> tuple[HeldRun, str]:
@@ -126,11 +145,7 @@ class Audit:
 
         refusals = [refusal_behind(error, project_of(self._config)) for error in on_device.errors]
         self._prepare_rerun(item)
-        self._devices.give(names.CPU)
-        self._on_cpu = True
-        with auditor.on_cpu() as rerun, stand_in.suspended():
-            run = self._run_once(item, nextitem)
-        self._on_cpu = False
+        run, met_device = self._run_on_cpu(auditor, item, nextitem)
         for refusal, functions in filter(None, refusals):
             # A CPU lacks CUDA as a Mac does, so failing there too excuses every error but that one.
             if refusal.kind == "hard-coded-cuda" or not (run.failed or on_device.gap):
@@ -141,7 +156,7 @@ class Audit:
         if stand_in.was_asked_for() and run.lacked_cuda:
             run.turn_into_skip(item, "needs CUDA")
             return run, "CUDA itself"
-        if run.causes != on_device.causes and (on_device.failed or rerun.met_device):
+        if run.causes != on_device.causes and (on_device.failed or met_device):
             # Its first run may have left something behind, so this failure need not be its outcome on the CPU.
             run.turn_into_skip(item, f"it cannot be audited: run again on the CPU, it fails with {run.headline}")
             return run, on_device.gap or f"a fresh run on the CPU (on the device: {on_device.headline})"

@@ -3,13 +3,15 @@
 import argparse
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_mps.commands.common import say
 from pytest_mps.model import releases
 from pytest_mps.model.errors import InputError
-from pytest_mps.model.finding import BASELINE_NAME
+from pytest_mps.model.finding import BASELINE_NAME, PATCH_SUFFIXES
 from pytest_mps.model.releases import Release
+from pytest_mps.model.review import Review
 from pytest_mps.report import publishing
 from pytest_mps.report.wording import count
 
@@ -25,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mps-torch", metavar="RELEASE", help="as 2.9, or 2.8-2.16 (default: the installed one, or else the newest)"
     )
+    parser.add_argument("--patch", type=Path, metavar="PATH", help="write the fixes that need no run, for git apply")
     parser.add_argument("--report", type=Path, metavar="PATH", help="write a .sarif, .txt, .md or .html report")
 
 
@@ -42,22 +45,19 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{missing}: no such file or folder. Name the library's source.")
     if args.report:
         publishing.require_known_format(args.report)
+    if args.patch and args.patch.suffix.lower() not in PATCH_SUFFIXES:
+        raise InputError(f"{args.patch}: end the patch's name in .patch or .diff.")
     root = _root_of(paths)
     project = Project(root, _TEST_FILES)
     if not (filenames := library_files(paths, project)):
         raise InputError(f"{paths[0]}: no Python file to check, test code aside. Name the library's source.")
+    chosen, patched = _releases(args.mps_torch), list[str]()
+    options = {"update": args.update, "suspicions": args.suspicions, "releases_are_named": bool(args.mps_torch)}
+    result = review(filenames, project, root, chosen, None, **options)
+    if args.patch:
+        result, patched = _write_patch(args.patch, root, result, chosen)
     ranking = Ranking(audit=True)
-    ranking.apply(
-        result := review(
-            filenames,
-            project,
-            root,
-            _releases(args.mps_torch),
-            update=args.update,
-            releases_are_named=bool(args.mps_torch),
-            suspicions=args.suspicions,
-        )
-    )
+    ranking.apply(result)
     say(concise.lines(ranking, with_known=False))
     for command in annotations(ranking.to_fix, str(root)):
         print(command)
@@ -65,9 +65,24 @@ def run(args: argparse.Namespace) -> int:
         ["pytest-mps", "lint", *([f"--mps-torch={args.mps_torch}"] if args.mps_torch else []), "--update"]
     )
     say([f"Read {count(len(filenames), 'file')}.", *ranking.closing_lines(args.update, command)])
+    say(patched)
     if args.report:
         publishing.write_report(Digest(ranking), args.report)
     return int(result.fails)
+
+
+def _write_patch(path: Path, root: Path, result: Review, chosen: Sequence[Release]) -> tuple[Review, list[str]]:
+    """Write the fixes that the lint alone bears out. Return the review with them, and the lines that tell of them."""
+    from pytest_mps.patching import output
+    from pytest_mps.patching.draft import Library
+    from pytest_mps.patching.proof import Proof
+    from pytest_mps.system import files
+
+    files.require_writable(path, "the patch")
+    library, findings = Library(root), [finding for finding in result.findings if finding.breaks_library]
+    lint = output.linter_for(root, findings, chosen)
+    cases = Proof(library, {}, lambda changed, tests, on_cpu: {}, lint, lambda line: None).prove(findings)
+    return output.with_remedies(result, cases), output.write(path, library, cases)
 
 
 def _releases(typed: str | None) -> tuple[Release, ...]:

@@ -46,6 +46,9 @@ OPTIONS = (
         "list the lines that will break on a Mac; runs any CPU suite on the emulated device",
         has_ini_key=False,
     ),
+    Option(
+        "patch", "PATH", text, "in an audit, write the fixes that its tests prove, for git apply", has_ini_key=False
+    ),
     Option("torch", "RELEASE", text, "the torch release to emulate, as 2.9; an audit also takes a range, as 2.8-2.16"),
     Option("for-cuda", None, switch, "in test code, let CUDA mean MPS, so that a suite's GPU tests run on it"),
     Option(

@@ -13,6 +13,7 @@ from pytest_mps.devices.variables import EMULATED_VARIABLE
 from pytest_mps.manifest.entries import DEFAULT_NAME
 from pytest_mps.model import releases
 from pytest_mps.model.errors import InputError
+from pytest_mps.model.finding import PATCH_SUFFIXES
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.system.posix import CAN_GUARD, require_guard
 
@@ -39,6 +40,8 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
             f"--mps-audit cannot be used with --mps-{clash}: in an audit, tests have the outcomes of the CPU. "
             "Run the two apart."
         )
+    if (patch := values.path("patch")) and not (audit and patch.suffix.lower() in PATCH_SUFFIXES):
+        raise InputError("--mps-patch needs --mps-audit, and a name that ends in .patch or .diff.")
     if audit:
         values.leave_out(_NOT_IN_AN_AUDIT)
     emulate = audit or values.switch("emulate") or bool(os.environ.get(EMULATED_VARIABLE))
@@ -61,7 +64,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         manifest_named=manifest is not None,
         strict=strict != "off",
         exact=strict == "exact",
-        run_known=values.get("known") != "skip" or confirm,
+        run_known=values.get("known") != "skip" or confirm or bool(values.get("unskip")),
         unskip=values.get("unskip") or "",
         runxfail=bool(getattr(typed, "runxfail", False)),
         update=update and not audit,
@@ -70,6 +73,7 @@ def read_settings(config: pytest.Config, typed: argparse.Namespace) -> Settings:
         keep_envs=values.switch("keep-envs"),
         results=values.path("results"),
         report=values.path("report"),
+        patch=patch,
         diagnose=values.switch("diagnose"),
         compare=values.switch("compare"),
         repro_dir=values.path("repro-dir") or config.invocation_params.dir / "mps-repro",

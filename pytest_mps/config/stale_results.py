@@ -16,10 +16,11 @@ from pytest_mps.model.errors import InputError
 
 # Only a file that we wrote is emptied: the path may be a slip of the user's.
 _OUR_FILE = re.compile(
-    rb'\{"type": "run"|(# |\s*<!doctype html>.*<title>)MPS (test report|audit|lint)|\{.*"name": "pytest-mps"', re.S
+    rb'\{"type": "run"|(# |\s*<!doctype html>.*<title>)MPS (test report|audit|lint|patch)|\{.*"name": "pytest-mps"',
+    re.S,
 )
 _START_BYTES = 1000
-_OUTPUTS = ("results", "report")
+_OUTPUTS = ("results", "report", "patch")
 # With these, pytest runs no test and we write nothing.
 _NO_RUN = frozenset(
     ("-h", "--help", "-V", "--version", "--markers", "--cache-show", "--co", "--collect-only", "--collectonly")

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -59,6 +59,8 @@ class Project(dict[str, str]):
     def __init__(self, root: Path, test_patterns: Sequence[str] = ()) -> None:
         self._root = str(root)
         self._sources: dict[str, Source | None] = {}
+        # While a patch is tried: the contents of the files that it changes, by their real paths.
+        self.changed: Mapping[str, bytes] = {}
         # A suite that collects every file relies on `testpaths`, and its files are marked as they are collected.
         self._test_patterns = (*(pattern for pattern in test_patterns if pattern not in ("*", "*.py")), "conftest.py")
 
@@ -113,7 +115,9 @@ class Project(dict[str, str]):
         """Return a file, parsed. None if it cannot be read."""
         if filename not in self._sources:
             try:
-                self._sources[filename] = Source(Path(filename).read_bytes())
+                self._sources[filename] = Source(
+                    self.changed.get(os.path.realpath(filename)) or Path(filename).read_bytes()
+                )
             except (OSError, *UNREADABLE):
                 self._sources[filename] = None
         return self._sources[filename]

@@ -153,7 +153,7 @@ class Finisher:
         signals: Signals,
     ) -> Stop | None:
         settings = run_started.settings
-        if not (settings.confirm or settings.diagnose or settings.compare):
+        if not (settings.confirm or settings.diagnose or settings.compare or settings.patch):
             return None
         from pytest_mps.guard.examining import examine
         from pytest_mps.guard.reruns import Reruns, RunStopped
@@ -163,6 +163,11 @@ class Finisher:
         try:
             reruns = Reruns(self._run_dir, launcher, signals, results)
             examine(results, run_started, run_finished, reruns, lambda line: self._say([line]))
+            if settings.patch and self.ledger.review:
+                from pytest_mps.guard.patching import write_patch
+
+                review = self.ledger.review
+                self.ledger.review = write_patch(review, results, run_started, reruns, lambda line: self._say([line]))
         except RunStopped as stopped:
             return stopped.stop
         except InputError as error:

@@ -1,6 +1,6 @@
 """Running tests again after the run, in new processes that report nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pytest_mps.guard.launcher import Launcher, ProcessEnd
 from pytest_mps.guard.restart import FALSE_STARTS, cannot_start, stop_for
@@ -13,7 +13,7 @@ from pytest_mps.model.run_info import Stop
 from pytest_mps.process.signals import Signals
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.journal import Journal
-from pytest_mps.protocol.launch import Launch, Rerun
+from pytest_mps.protocol.launch import Launch, Patched, Rerun
 from pytest_mps.protocol.run_dir import RunDir
 from pytest_mps.protocol.status import PHASES, Stage
 from pytest_mps.protocol.stops import device_lost
@@ -69,6 +69,17 @@ class Reruns:
         if end.stage is Stage.DEVICE:
             unusable = e.Unusable(end.name, fatal_problem(end.crash))
         raise RunStopped(device_lost(unusable, self._last_run) if unusable else cannot_start(end))
+
+    def run_patched(self, tests: Sequence[e.Result], files: Mapping[str, bytes], on_cpu: bool) -> list[e.Result]:
+        """Return the results of `tests` with some files changed, in order, up to where no process gets further."""
+        results: list[e.Result] = []
+        while left := tests[len(results) :]:
+            rerun = Rerun(tuple(test.key for test in left), tuple(range(len(left))), patched=Patched(files, on_cpu))
+            end, events = self._launch(Launch(crashed_files=self._crashed_files, rerun=rerun), may_fork=False)
+            if not (more := _results_of(left, events, end)):
+                break
+            results += more
+        return results
 
     def _note_ids(self, tests: Sequence[e.Result], events: Sequence[object]) -> None:
         for test, running in zip(tests, (event for event in events if isinstance(event, e.Running)), strict=False):

@@ -1,6 +1,7 @@
 """A place in the source at which something fails, or will fail on a Mac."""
 
 from collections.abc import Iterable
+from types import UnionType
 from typing import Any, NamedTuple
 
 from pytest_mps.model.releases import NEWEST, Release
@@ -9,6 +10,9 @@ LIBRARY, TEST, DEPENDENCY = "library", "test", "dependency"
 # Who has found it: the lint, in the source alone, or a run.
 LINT, RUN = "lint", "run"
 UNUSED_IGNORE = "unused-ignore"
+PROVED, UNPROVED, LEFT_OUT = "proved", "unproved", "left out"
+# A slip of the shell must not make a patch overwrite a source file.
+PATCH_SUFFIXES = (".patch", ".diff")
 BASELINE_NAME = "mps-known-findings.txt"
 
 
@@ -29,6 +33,33 @@ class Related(NamedTuple):
     # What happens there, as the start of a sentence: "The CPU tensor comes from".
     what: str
     source: str = ""
+    # As for a finding.
+    devices: tuple[str, ...] = ()
+
+
+class Edit(NamedTuple):
+    """New text for a span of a file."""
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+
+class Remedy(NamedTuple):
+    """What the patch does about a finding."""
+
+    # PROVED, UNPROVED or LEFT_OUT.
+    status: str
+    note: str
+    diff: str = ""
+    edits: tuple[Edit, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        return f"{'Not in the patch' if self.status == LEFT_OUT else f'In the patch, {self.status}'}. {self.note}"
 
 
 class Finding(NamedTuple):
@@ -62,6 +93,12 @@ class Finding(NamedTuple):
     known: bool = False
     # The known releases of torch in which it holds. Empty if it does not depend on them.
     releases: tuple[str, ...] = ()
+    # For a patch: expressions that gave the device at this line, those that were CPU tensors, and whether the tensor
+    # that met the device was float64.
+    devices: tuple[str, ...] = ()
+    on_cpu: tuple[str, ...] = ()
+    is_float64: bool = False
+    remedy: Remedy | None = None
 
     @property
     def place(self) -> str:
@@ -99,16 +136,22 @@ class Finding(NamedTuple):
         return kept._replace(releases=releases) if self.suspicion == other.suspicion else kept
 
     def to_json(self) -> dict[str, Any]:
-        data = self._asdict() | {"origins": [origin._asdict() for origin in self.origins]}
+        """Return what a result file holds of it. The tensors at hand matter only while a patch is made."""
+        origins = [origin._asdict() for origin in self.origins]
+        data = self._replace(devices=(), on_cpu=(), is_float64=False)._asdict()
+        data["origins"] = [{name: value for name, value in origin.items() if name != "devices"} for origin in origins]
+        if self.remedy:
+            data["remedy"] = self.remedy._asdict() | {"edits": [edit._asdict() for edit in self.remedy.edits]}
         return {name: value for name, value in data.items() if value or name == "line"}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Finding":
         """Read a finding. Raises ValueError or TypeError unless a run could have written it."""
         origins = tuple(checked(Related, origin) for origin in data.get("origins", ()))
-        finding: Finding = checked(
-            cls, {**data, "origins": origins, "releases": tuple(map(str, data.get("releases", ())))}
-        )
+        if remedy := data.get("remedy"):
+            remedy = checked(Remedy, {**remedy, "edits": tuple(checked(Edit, edit) for edit in remedy["edits"])})
+        releases = tuple(map(str, data.get("releases", ())))
+        finding: Finding = checked(cls, {**data, "origins": origins, "releases": releases, "remedy": remedy})
         return finding
 
 
@@ -124,6 +167,7 @@ def checked(kind: Any, data: dict[str, Any]) -> Any:
     """Make a named tuple from the keys that it knows. Raises ValueError if a value has the wrong type."""
     made = kind(**{name: value for name, value in data.items() if name in kind.__annotations__})
     for name, wanted in kind.__annotations__.items():
-        if type(getattr(made, name)) is not getattr(wanted, "__origin__", wanted):
+        allowed = wanted.__args__ if isinstance(wanted, UnionType) else [getattr(wanted, "__origin__", wanted)]
+        if type(getattr(made, name)) not in allowed:
             raise ValueError(f"{name!r} has the wrong type")
     return made

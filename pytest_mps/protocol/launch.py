@@ -14,6 +14,15 @@ from pytest_mps.protocol.test_key import TestKey
 XDIST_KEY = "mps"
 
 
+class Patched(NamedTuple):
+    """A patch on trial."""
+
+    # The contents of the changed files, by their real paths.
+    files: Mapping[str, bytes]
+    # Run the tests on the CPU, and not under the audit.
+    on_cpu: bool
+
+
 class Rerun(NamedTuple):
     """Tests to run again after the run, unreported."""
 
@@ -26,6 +35,7 @@ class Rerun(NamedTuple):
     until_leak: bool = False
     # The tracer's folder, and the operator whose inputs it saves.
     trace: tuple[str, str] | None = None
+    patched: Patched | None = None
 
 
 class KnownCrash(NamedTuple):

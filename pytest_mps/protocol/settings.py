@@ -52,6 +52,7 @@ class Settings:
     keep_envs: bool
     results: Path | None
     report: Path | None
+    patch: Path | None
     diagnose: bool
     compare: bool
     repro_dir: Path
@@ -100,7 +101,7 @@ class Settings:
 
     def outputs(self) -> list[tuple[Path, str]]:
         """Return the files that the run overwrites, each with what it is."""
-        outputs = [(self.results, "the results"), (self.report, "the report")]
+        outputs = [(self.results, "the results"), (self.report, "the report"), (self.patch, "the patch")]
         for path, purpose in outputs:
             if path is not None and path.resolve() == self.manifest.resolve():
                 raise InputError(f"{path}: {purpose} would overwrite the manifest. Choose another path.")

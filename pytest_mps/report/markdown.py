@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from pytest_mps.model.finding import Remedy
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
 from pytest_mps.model.review import by_status
@@ -98,6 +99,7 @@ class _Page:
             rows = [
                 f"{code(ranked.site.place)}: {code(ranked.cause)}, {count(len(ranked.tests), 'test')}"
                 + "".join(f"\n  - {code(text)}" for text in (ranked.site.source, ranked.fix) if text)
+                + (_remedy(ranked.site.remedy) if ranked.site.remedy else "")
                 for ranked in sites
             ]
             yield from ("", f"## {heading} ({len(sites):,})", "", *self._list(rows))
@@ -149,6 +151,14 @@ class _Page:
         if total > self._rows:
             self._shortened = True
             yield from ("", f"Left out: {total - self._rows:,} more {noun}.")
+
+
+def _remedy(remedy: Remedy) -> str:
+    """Return a fix as more lines of a finding's item. No line of its diff can end the block."""
+    lines = [inert(line[:_CODE_CHARS]) for line in remedy.diff.splitlines()[2:]]
+    fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", remedy.diff)))
+    block = "".join(f"\n    {line}" for line in (f"{fence}diff", *lines, fence)) if lines else ""
+    return f"\n  - {code(remedy.summary)}{block}"
 
 
 def _history_row(row: Row) -> str:

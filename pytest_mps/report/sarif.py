@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 
-from pytest_mps.model.finding import Finding
+from pytest_mps.model.finding import Finding, Remedy
 from pytest_mps.model.kinds import KINDS
 from pytest_mps.model.version import __version__
 from pytest_mps.report.digest import Digest
@@ -50,11 +50,27 @@ def _result(ranked: Ranked) -> dict[str, Any]:
             {"id": number, **_location(origin.path, origin.line, {}), "message": _text(f"{origin.what} here.")}
             for number, origin in enumerate(site.origins)
         ],
+        **({"fixes": [_fix(site.remedy)]} if site.remedy and site.remedy.edits else {}),
         "baselineState": "unchanged" if site.known else "new",
         "suppressions": [{"kind": "inSource"}] if site.ignored else [],
     }
 
 
+def _fix(remedy: Remedy) -> dict[str, Any]:
+    replacements = [
+        {
+            "deletedRegion": {"startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column},
+            "insertedContent": {"text": text},
+        }
+        for _, line, column, end_line, end_column, text in remedy.edits
+    ]
+    change = {"artifactLocation": _artifact(remedy.edits[0].path), "replacements": replacements}
+    return {"description": _text(remedy.summary), "artifactChanges": [change]}
+
+
+def _artifact(path: str) -> dict[str, str]:
+    return {"uri": ("file://" if PurePath(path).is_absolute() else "") + quote(path, errors="surrogateescape")}
+
+
 def _location(path: str, line: int, extent: dict[str, int]) -> dict[str, Any]:
-    uri = ("file://" if PurePath(path).is_absolute() else "") + quote(path, errors="surrogateescape")
-    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": max(line, 1), **extent}}}
+    return {"physicalLocation": {"artifactLocation": _artifact(path), "region": {"startLine": max(line, 1), **extent}}}

@@ -71,11 +71,15 @@ def unwritable(path: Path, purpose: str, error: OSError) -> InputError:
 
 
 def replace_text(path: Path, text: str) -> None:
+    replace_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def replace_bytes(path: Path, data: bytes) -> None:
     """Replace `path` atomically. The draft has a fixed name, so writers need a lock and a kill leaves no pile."""
     draft = path.with_name(f".{path.name}.tmp")
     try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):

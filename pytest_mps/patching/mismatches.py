@@ -1,0 +1,163 @@
+"""Fixes for a CPU tensor or generator that meets the device, and for a device tensor that meets NumPy."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pytest_mps.findings.scopes import statements_in
+from pytest_mps.findings.values import arguments_of, keyword, method_of, receiver_of
+from pytest_mps.model.finding import Finding
+from pytest_mps.patching.files import Change, SourceFile
+from pytest_mps.patching.site import (
+    ADDS_COPY,
+    LOWERS_PRECISION,
+    Fix,
+    Site,
+    add_argument,
+    call_method,
+    is_mps,
+    is_simple,
+    names_in,
+)
+
+# These take `device=`.
+_FACTORIES = {
+    f"torch.{name}"
+    for names in (
+        "tensor as_tensor asarray scalar_tensor zeros ones empty full eye arange linspace logspace Generator",
+        "rand randn randint randperm tril_indices triu_indices sparse_coo_tensor fft.fftfreq fft.rfftfreq",
+        "hann_window hamming_window blackman_window bartlett_window kaiser_window",
+    )
+    for name in names.split()
+}
+# These do not, so their result is moved.
+_CPU_FACTORIES = {
+    "torch.from_numpy",
+    *(f"torch.{kind}Tensor" for kind in ("", "Float", "Long", "Int", "Bool", "Byte", "Short", "Half")),
+}
+
+
+def fixes(site: Site, finding: Finding, open_file: Callable[[str], SourceFile | None]) -> Iterator[Fix]:
+    node = site.node_of(finding)
+    if finding.op == "numpy":
+        yield from _for_numpy(site, node, finding)
+        return
+    for origin in finding.origins[:1]:
+        if file := open_file(origin.path):
+            made = Site(file, origin.line, origin.devices)
+            yield from _as_buffer(made, site, finding)
+            yield from _at_origin(made, site, finding)
+    if not finding.origins:
+        yield from _at_origin(site, site, finding)
+    if isinstance(node, ast.Call) and (generator := keyword(node, "generator")):
+        yield from _drawn_on_cpu(site, node, generator)
+    elif node:
+        yield from _where_it_is_used(site, node, finding)
+
+
+def _as_buffer(made: Site, used: Site, finding: Finding) -> Iterator[Fix]:
+    """Let a plain tensor of a module move with it. It is not persistent, so `state_dict` stays as it was."""
+    if getattr(made.scope.node, "name", "") != "__init__" or finding.is_float64:
+        return
+    assigned: list[tuple[Any, ast.Attribute]] = [
+        (statement, target)
+        for statement in statements_in(made.scope.node)
+        for target in getattr(statement, "targets", [getattr(statement, "target", None)])[-1:]
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
+        if isinstance(target, ast.Attribute) and ast.unparse(target) in finding.on_cpu
+    ]
+    in_use, on_its_line = names_in(used.statement or used.scope.node), {s for s, _ in assigned if s is made.statement}
+    names = {t.attr for s, t in assigned if ast.unparse(t) in in_use or s in on_its_line}
+    changes = []
+    for statement, target in assigned:
+        if target.attr in names:
+            start, value = made.file.extent(statement)[0], made.file.extent(statement.value)[0]
+            end = made.file.text.rindex("=", start, value) + 1
+            opening = f'{ast.unparse(target.value)}.register_buffer("{target.attr}",'
+            changes += [Change(start, end, opening), *made.file.wrap(statement, after=", persistent=False)")]
+    if changes:
+        yield Fix(made.file, changes)
+
+
+def _at_origin(made: Site, used: Site, finding: Finding) -> Iterator[Fix]:
+    """Make the tensor or generator where the tensor is that it meets."""
+    device = made.device(*([used.statement] if used.scope is made.scope else []), made.statement)
+    changes, caveats = [], set()
+    for call in (node for node in made.nodes if isinstance(node, ast.Call) and device):
+        name = made.scope.imported_name(call.func)
+        if name in _FACTORIES and not keyword(call, "device", None):
+            changes += add_argument(made.file, call, f"device={device}")
+        elif name in _CPU_FACTORIES:
+            changes += call_method(made.file, call, _move(device, finding))
+            caveats |= {ADDS_COPY, *[LOWERS_PRECISION] * finding.is_float64}
+    if changes:
+        yield (
+            made.with_torch(changes, " ".join(sorted(caveats)))
+            if finding.is_float64
+            else Fix(made.file, changes, "".join(caveats))
+        )
+
+
+def _move(device: str, finding: Finding) -> str:
+    return f"to({device}, dtype=torch.float32 if {is_mps(device)} else None)" if finding.is_float64 else f"to({device})"
+
+
+def _drawn_on_cpu(site: Site, call: ast.Call, generator: ast.expr) -> Iterator[Fix]:
+    """Draw the numbers where the generator is, and move them."""
+    if is_simple(generator) and (device := keyword(call, "device")) and is_simple(device):
+        here, there = ast.unparse(generator), ast.unparse(device)
+        chosen = site.file.wrap(device, f"{here}.device if {here} is not None else ")
+        yield Fix(site.file, [*chosen, *call_method(site.file, call, f"to({there})")], ADDS_COPY)
+
+
+def _operands(node: Any, statement: Any) -> Iterator[ast.expr]:
+    match node:
+        case ast.Call():
+            receiver = receiver_of(node)
+            parts = [*([receiver] if receiver else []), *arguments_of(node)]
+        case ast.BinOp():
+            parts = [node.left, node.right]
+        case ast.Compare():
+            parts = [node.left, *node.comparators]
+        case ast.AugAssign():
+            parts = [node.target, node.value]
+        case ast.Subscript():
+            parts = [node.value, node.slice if isinstance(node.ctx, ast.Load) else statement.value]
+        case _:
+            parts = []
+    for part in parts:
+        yield from part.elts if isinstance(part, ast.List | ast.Tuple) else [part]
+
+
+def _mentions(node: ast.expr, names: Sequence[str]) -> bool:
+    """Return whether an expression computes with one of some tensors. Its size or dtype is on no device."""
+    facts = ("shape", "size", "dtype", "ndim", "dim", "numel")
+    asked = {id(part.value) for part in ast.walk(node) if isinstance(part, ast.Attribute) and part.attr in facts}
+    return any(is_simple(part) and id(part) not in asked and ast.unparse(part) in names for part in ast.walk(node))
+
+
+def _where_it_is_used(site: Site, node: Any, finding: Finding) -> Iterator[Fix]:
+    """Move the CPU operands of the operation that fails."""
+    on_device = [device.removesuffix(".device").removesuffix("[0]") for device in finding.devices]
+    operands = [o for o in _operands(node, site.statement) if not isinstance(o, ast.Starred | ast.Slice)]
+    others = [
+        o for o in operands if not _mentions(o, on_device) and isinstance(getattr(o, "ctx", ast.Load()), ast.Load)
+    ]
+    known = [operand for operand in others if _mentions(operand, finding.on_cpu)]
+    computed = [o for o in others if any(isinstance(part, ast.Call) for part in ast.walk(o)) and method_of(o) != "size"]
+    if (moved := known or computed) and (device := site.device(node, site.statement)):
+        changes = [change for operand in moved for change in call_method(site.file, operand, _move(device, finding))]
+        if finding.is_float64:
+            yield site.with_torch(changes, f"{ADDS_COPY} {LOWERS_PRECISION}")
+        else:
+            yield Fix(site.file, changes, ADDS_COPY)
+
+
+def _for_numpy(site: Site, node: Any, finding: Finding) -> Iterator[Fix]:
+    if method_of(node) == "numpy":
+        tensors = [node.func.value]
+    else:
+        on_device = [device.removesuffix(".device") for device in finding.devices]
+        tensors = [operand for operand in _operands(node, site.statement) if _mentions(operand, on_device)]
+    if changes := [change for tensor in tensors for change in call_method(site.file, tensor, "cpu()")]:
+        yield Fix(site.file, changes, ADDS_COPY)

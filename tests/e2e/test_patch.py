@@ -1,0 +1,125 @@
+"""`--mps-patch` and `lint --patch`: the fixes, their proof, and the user's files."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, needs_torch, wait_for
+
+pytestmark = [needs_torch, pytest.mark.skipif(sys.platform != "linux", reason="emulation needs Linux")]
+LIBRARY = (ROOT / "tests/support/patched/library.py").read_text(encoding="utf-8")
+TESTS = """
+    import library, torch
+    RESULTS = dict(
+        at_origin=[1, 4, 7], over_lines=[2, 4, 6], from_numpy=[1, 2, 3], constant=[1, 4, 9], generator=[1, 2, 3],
+        to_numpy=[2, 4, 6], precise=[1, 3, 6], precise_by_variable=[1, 2, 3], spectrum=[2, 4, 6], most_common=[2, 3, 4],
+        needs_the_precision=[1, 2, 3],
+    )
+    @pytest.mark.parametrize("name", RESULTS)
+    def test_it(name, device):
+        result = getattr(library, name)(torch.tensor([1.0, 2, 3], device=device))
+        assert (result.device.type, result.tolist()) == (device.type, RESULTS[name])
+    def test_module(device):
+        module = library.Normalize().to(device)
+        assert module(torch.ones(3, device=device)).sum() == 0
+        assert list(module.state_dict()) == ["scale"]
+"""
+AUDIT = ("--mps-audit", "--mps-torch=2.13", "--mps-patch=fix.patch")
+
+
+def apply(suite):
+    subprocess.run(["git", "apply", "fix.patch"], cwd=suite.folder, check=True)
+    return (suite.folder / "library.py").read_text(encoding="utf-8")
+
+
+def test_the_patch_ports_the_library(suite, mode):
+    suite.write("library.py", LIBRARY)
+    suite.tests(TESTS)
+    result = suite.run(*AUDIT, *mode)
+    assert (result.code, (suite.folder / "library.py").read_text(encoding="utf-8")) == (1, LIBRARY), result
+    assert "Round 1: trying" in result.out
+    assert re.search(r"Left out \(1\):\n  library.py:\d+: unsupported-dtype. With its fix, \S+needs_the", result.out), (
+        result
+    )
+    assert re.search(r"unsupported-dtype. 1 test met it. It lowers the precision", result.out)
+    for name in ("r.sarif", "r.md", "r.html"):
+        suite.cli("report", "results.jsonl", "-o", name)
+    assert all("torch.arange(3, device=x.device)" in (suite.folder / name).read_text() for name in ("r.md", "r.html"))
+    sarif = json.loads((suite.folder / "r.sarif").read_text())["runs"][0]["results"]
+    assert sum("fixes" not in found for found in sarif) == 1
+
+    patched = apply(suite)
+    for line in (
+        "    ramp = torch.arange(3, device=x.device)  # device=x.device",
+        "        2.0,  # größe\n        device=x.device,\n    )",
+        "    return x * WEIGHTS.to(x.device)  # WEIGHTS.to(x.device)",
+        '        self.register_buffer("mean", torch.ones(3), persistent=False)',
+        "    values, _ = _on_cpu_if_mps(torch.linalg.eigh, torch.diag(x))",
+        '"mps" if use_gpu and torch.backends.mps.is_available() else "cpu")',
+    ):
+        assert line in patched
+    assert "pytest_mps" not in patched
+    assert suite.run("--device=cpu").code == 0
+    emulated = suite.run("--device=mps", "--mps-emulate", "--mps-torch=2.13")
+    assert [name for name, outcome in emulated.outcomes.items() if outcome != "pass"] == [
+        "test_it[mps-needs_the_precision]"
+    ]
+
+
+def test_a_fix_that_changes_a_cpu_outcome_gives_way_to_the_next(suite):
+    suite.write(
+        "library.py",
+        """
+        import torch
+        def shift(x):
+            ramp = torch.arange(3)
+            return x + ramp
+        def spectrum(x: torch.Tensor):
+            return torch.linalg.eigvalsh(x)
+        """,
+    )
+    suite.tests("""
+        import library, torch
+        def test_tensor(device):
+            library.shift(torch.ones(3, device=device)), library.spectrum(torch.eye(2, device=device))
+        def test_number(): assert library.shift(1).tolist() == [1, 2, 3]
+        def test_script(): torch.jit.script(library.spectrum) if hasattr(torch.jit, "script") else None
+    """)
+    result = suite.run(*AUDIT)
+    assert "Looking for the fix at fault" in result.out, result
+    assert "device=x.device" not in apply(suite)
+    assert suite.run("--device=cpu").counts == {"passed": 3}
+
+
+def test_an_interrupted_proof_leaves_the_files_and_no_old_patch(suite):
+    suite.write("library.py", LIBRARY)
+    suite.write("fix.patch", "# MPS patch\n# of an earlier run")
+    suite.tests("""
+        import library, torch
+        def test_it():
+            library.at_origin(torch.ones(3))
+            if faults.times("ran") > 1: faults.hang()
+    """)
+    process = suite.start("-m", "pytest", *AUDIT)
+    wait_for(lambda: len(suite.notes) > 1, seconds=120)
+    process.send_signal(signal.SIGINT)
+    assert suite.finish(process).code == 2
+    assert [(suite.folder / name).read_text(encoding="utf-8") for name in ("library.py", "fix.patch")] == [LIBRARY, ""]
+
+
+def test_the_lint_writes_the_fixes_that_need_no_run(suite):
+    suite.write("library.py", LIBRARY)
+    result = suite.cli("lint", "library.py", "--patch", "fix.patch", "--mps-torch=2.13")
+    assert (result.code, "Fixed, unproved" in result.out, "Left out" in result.out) == (1, True, False), result
+    assert 'x.to("mps" if torch.backends.mps.is_available() else "cuda")' in apply(suite)
+    assert suite.cli("lint", "library.py", "--mps-torch=2.13").code == 0
+
+
+def test_bad_options(suite):
+    suite.write("library.py", LIBRARY)
+    suite.pytest("--mps-patch=fix.patch").refused("needs --mps-audit")
+    suite.pytest("--mps-audit", "--mps-patch", "library.py").refused(".patch")
+    suite.cli("lint", "--patch", "library.py").refused(".patch")
