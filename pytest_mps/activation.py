@@ -125,7 +125,7 @@ class Activation:
                 from pytest_mps.patching import overlay
 
                 overlay.install(patched.files)
-            audit.register(config, patched)
+            audit.register(config, self._settings.patch is not None, patched)
         if self._settings.unskip:
             from pytest_mps.unskip import plugin as unskip
 

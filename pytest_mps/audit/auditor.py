@@ -16,6 +16,7 @@ from pytest_mps.audit.copies import Copies
 from pytest_mps.audit.cpu_rerun import CpuRerun
 from pytest_mps.audit.doubles import Doubles
 from pytest_mps.audit.mode import AuditMode
+from pytest_mps.audit.nearby import NearbyTensors
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.rules import AuditRules, extra_rows
 from pytest_mps.audit.spelling import Spelling
@@ -35,12 +36,16 @@ class Auditor:
     """The parts of an audit, wired together. `report` is told of findings, as `Collector` describes."""
 
     def __init__(
-        self, project: Project, report: Callable[[Finding, list[Code]], object], is_script: bool = False
+        self,
+        project: Project,
+        report: Callable[[Finding, list[Code]], object],
+        is_script: bool = False,
+        for_patch: bool = False,
     ) -> None:
         device, spelling = operators.registered(), Spelling(project)
         self._project = project
         self._collecting = True
-        self._origins = origins = Origins(project, spelling)
+        self._origins = origins = Origins(project, spelling, NearbyTensors(for_patch))
         self.collector = collector = Collector(project, origins, spelling, report, is_script)
         self._copies = copies = Copies(project, collector, lambda on: device.on_wait(copies.waited if on else None))
         self._threads = Threads(project, collector)

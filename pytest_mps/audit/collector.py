@@ -2,7 +2,6 @@
 
 import bisect
 import builtins
-import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +11,6 @@ from typing import NamedTuple
 import torch
 
 from pytest_mps.audit.calls import TorchCall
-from pytest_mps.audit.nearby import Nearby, look_at
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.spelling import Spelling
 from pytest_mps.audit.stack import Place, Stack, outwards, place_of
@@ -147,8 +145,7 @@ class Collector:
         place, kind, op, note, fix, origin, _, releases, is_unconfirmed, is_float64 = refusal
         found = self._project.finding(place.filename, place.span(self._project), kind, op=op, note=note, fix=fix)
         found = found._replace(releases=tuple(map(str, releases)), suspicion=is_unconfirmed, is_float64=is_float64)
-        frame = next((frame for frame in outwards(sys._getframe()) if place_of(frame)[:3] == place[:3]), None)
-        nearby = look_at(frame) if frame else Nearby()
+        nearby = self._origins.nearby.now(place)
         found = found._replace(devices=nearby.devices, on_cpu=nearby.on_cpu)
         if origin and origin[:2] != place[:2]:
             source = self._project.source(origin[0])

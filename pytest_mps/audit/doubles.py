@@ -1,6 +1,7 @@
 """Whether float64 on the device is the library's choice, or only follows a test or an earlier line."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -8,7 +9,7 @@ from pytest_mps.audit.calls import TorchCall
 from pytest_mps.audit.collector import Collector, Refusal
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.spelling import Spelling
-from pytest_mps.audit.stack import Stack, contents
+from pytest_mps.audit.stack import Stack, contents, module_state
 from pytest_mps.emulation.limits.dtypes import NO_FLOAT64
 from pytest_mps.emulation.limits.row import DOUBLES
 from pytest_mps.findings.project import Project
@@ -56,16 +57,28 @@ class Doubles:
 
     def moving_module_state(self, tensors: list[torch.Tensor]) -> None:
         """Report a module's float64 buffers on the lines that made them, not on the `.to("mps")` that fails."""
-        stack = Stack.now(self._project)
-        for tensor in tensors:
-            origin = self._origins.recorded(tensor)
-            made = origin.place if tensor.dtype in DOUBLES and origin and origin.is_to_blame else None
-            if made and (self._spelling.float64(made) or not self._test_uses_them(stack)):
-                note = "It is a module's float64 parameter or buffer, so the module cannot be moved to the device."
-                fix = "Register it in the default dtype: tensor.to(torch.get_default_dtype())"
-                self._collector.add(Refusal(made, "unsupported-dtype", "to", note, fix))
-            # The call that is under way may hold a buffer from before the move.
-            self._origins.record(tensor)
+        for refusal in filter(None, map(self._refusal_of_state, tensors)):
+            self._collector.add(refusal)
+
+    @contextlib.contextmanager
+    def moving_module(self, module: torch.nn.Module) -> Iterator[None]:
+        """Report the same for a whole module, except for what the module itself lowers on the way."""
+        refusals = [self._refusal_of_state(tensor) if tensor.is_cpu else None for tensor in module_state(module)]
+        yield
+        for refusal, tensor in zip(refusals, module_state(module), strict=False):
+            if refusal and tensor.dtype in DOUBLES:
+                self._collector.add(refusal)
+
+    def _refusal_of_state(self, tensor: torch.Tensor) -> Refusal | None:
+        origin = self._origins.recorded(tensor)
+        made = origin.place if tensor.dtype in DOUBLES and origin and origin.is_to_blame else None
+        # The call that is under way may hold a buffer from before the move.
+        self._origins.record(tensor)
+        if not made or (not self._spelling.float64(made) and self._test_uses_them(Stack.now(self._project))):
+            return None
+        note = "It is a module's float64 parameter or buffer, so the module cannot be moved to the device."
+        fix = "Register it in the default dtype: tensor.to(torch.get_default_dtype())"
+        return Refusal(made, "unsupported-dtype", "to", note, fix)
 
     def _test_uses_them(self, stack: Stack) -> bool:
         self.test_has_them = (

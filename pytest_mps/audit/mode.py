@@ -47,7 +47,7 @@ class AuditMode(TorchFunctionMode):
         self._copies, self._doubles = copies, doubles
         self._running = collector.running
         self._repairs = Repairs(project, origins, collector)
-        self.modules = Modules(origins, doubles.moving_module_state)
+        self.modules = Modules(origins, doubles)
         self.trace = Trace(project)
         # Whether the library, or a script, has computed on the device.
         self.reached = False

@@ -3,13 +3,13 @@
 import contextlib
 import sys
 import weakref
-from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
 import torch
 
 from pytest_mps.audit.calls import MPS
+from pytest_mps.audit.doubles import Doubles
 from pytest_mps.audit.origins import Origins
 from pytest_mps.audit.stack import Stack, arguments_of, contents, members_of, module_state, outwards
 
@@ -23,9 +23,9 @@ class _Made(NamedTuple):
 class Modules:
     """Tracks new modules, and moves the test's. One that the library makes and uses in one call stays."""
 
-    def __init__(self, origins: Origins, before_moving: Callable[[list[torch.Tensor]], None]) -> None:
+    def __init__(self, origins: Origins, doubles: Doubles) -> None:
         self._origins = origins
-        self._before_moving = before_moving
+        self._doubles = doubles
         self.waiting: list[_Made] = []
         # Those that a file of tests has made on import, by that file.
         self._imported: dict[str, list[_Made]] = {}
@@ -54,13 +54,11 @@ class Modules:
                 self._move(module)
 
     def _move(self, module: torch.nn.Module) -> None:
-        state = module_state(module)
-        if any(tensor.is_meta for tensor in state):
+        if any(tensor.is_meta for tensor in module_state(module)):
             return
-        self._before_moving([tensor for tensor in state if tensor.is_cpu])
         before = _attributes(module)
         # Its constructor may have raised, or it may hold what the emulation lacks.
-        with contextlib.suppress(Exception):
+        with self._doubles.moving_module(module), contextlib.suppress(Exception):
             module.to(MPS)
         # Its own `to` may move more. The move comes late, so the library may still hold the old tensors.
         after = _attributes(module)

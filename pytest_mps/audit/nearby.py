@@ -1,5 +1,6 @@
 """Which tensors and devices a line of the library has at hand, from which a fix can take its device."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from pytest_mps.audit.stack import Place, outwards, place_of
 from pytest_mps.compat.torch import DisableTorchFunction
 
 # A line may first run for a test that uses no device.
@@ -23,9 +25,10 @@ class Nearby(NamedTuple):
 
 
 class NearbyTensors:
-    """Looks at each line's variables once."""
+    """Looks at each line's variables once. Only a patch needs them, and a look keeps them alive for a while."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_wanted: bool) -> None:
+        self._is_wanted = is_wanted
         self._seen: dict[tuple[str, int], Nearby] = {}
         self._tries: Counter[tuple[CodeType, int]] = Counter()
 
@@ -34,24 +37,27 @@ class NearbyTensors:
 
     def note(self, frame: FrameType) -> None:
         place, tried = (frame.f_code.co_filename, frame.f_lineno), (frame.f_code, frame.f_lineno)
-        if not self.at(*place).devices and self._tries[tried] < _MOST_TRIES:
+        if self._is_wanted and not self.at(*place).devices and self._tries[tried] < _MOST_TRIES:
             self._tries[tried] += 1
-            self._seen[place] = look_at(frame)
+            self._seen[place] = _look_at(frame)
+
+    def now(self, place: Place) -> Nearby:
+        """Return what a line has at hand, if it is running."""
+        frames = outwards(sys._getframe()) if self._is_wanted else ()
+        return next((_look_at(frame) for frame in frames if place_of(frame)[:3] == place[:3]), Nearby())
 
 
-def look_at(frame: FrameType) -> Nearby:
+def _look_at(frame: FrameType) -> Nearby:
     devices, on_cpu = [], []
     with DisableTorchFunction():
         for name, value in dict(_variables(frame)).items():
-            if isinstance(value, list | tuple) and value:
+            if type(value) in (list, tuple) and value:
                 name, value = f"{name}[0]", value[0]
-            if isinstance(value, torch.nn.Module) and name == "self":
-                name, value = "next(self.parameters())", next(torch.nn.Module.parameters(value), None)
-            if isinstance(value, torch.Tensor) and value.is_mps:
-                devices.append(f"{name}.device")
-            elif isinstance(value, torch.Tensor) and value.is_cpu and value.dim():
-                on_cpu.append(name)
-            elif isinstance(value, torch.device | str) and str(value) in ("mps", "mps:0"):
+            # `isinstance` would run the code of a proxy.
+            if issubclass(type(value), torch.Tensor):
+                devices += [f"{name}.device"] * value.is_mps
+                on_cpu += [name] * (value.is_cpu and value.dim() > 0)
+            elif type(value) in (torch.device, str) and str(value) in ("mps", "mps:0"):
                 devices.append(name)
     # A module's parameter is the last resort.
     devices.sort(key=lambda device: device.startswith("next("))
@@ -65,11 +71,23 @@ def _variables(frame: FrameType) -> Iterator[tuple[str, Any]]:
         yield from _variables(frame.f_back)
     variables = {name: value for name, value in frame.f_locals.items() if name.isidentifier()}
     yield from variables.items()
-    attributes = getattr(variables.get("self"), "__dict__", {})
-    for table in (attributes.get("_parameters", {}), attributes.get("_buffers", {}), attributes):
-        yield from ((f"self.{name}", value) for name, value in table.items() if name.isidentifier())
+    if "self" in variables:
+        yield from _attributes(variables["self"])
     yield from (
         (name, frame.f_globals[name])
         for name in frame.f_code.co_names
         if name in frame.f_globals and name not in variables
     )
+
+
+def _attributes(owner: Any) -> Iterator[tuple[str, Any]]:
+    try:
+        attributes = object.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return
+    tables = [attributes]
+    # A module has neither table until it has called `Module.__init__`.
+    if issubclass(type(owner), torch.nn.Module) and "_modules" in attributes:
+        tables = [attributes["_parameters"], attributes["_buffers"], attributes]
+        yield "next(self.parameters())", next(torch.nn.Module.parameters(owner), None)
+    yield from ((f"self.{name}", value) for table in tables for name, value in table.items() if name.isidentifier())

@@ -37,10 +37,10 @@ _OF_THE_TEST, _BLAMELESS = Origin(TEST), Origin(BLAMELESS)
 class Origins:
     """Keeps each origin on the tensor's storage, which its views and parameters share."""
 
-    def __init__(self, project: Project, spelling: Spelling) -> None:
+    def __init__(self, project: Project, spelling: Spelling, nearby: NearbyTensors) -> None:
         self._project = project
         self._spelling = spelling
-        self.nearby = NearbyTensors()
+        self.nearby = nearby
         # Whether what test code makes goes to the device. A test that takes a device does that itself.
         self.placing = False
         # Whether a device in one of the library's variables is one that the test has chosen for a Mac.

@@ -26,19 +26,19 @@ _MOST_RUNS = 20
 _before_key = pytest.StashKey[Any]()
 
 
-def register(config: pytest.Config, patched: Patched | None) -> None:
+def register(config: pytest.Config, for_patch: bool, patched: Patched | None) -> None:
     """Start an audit. Call this before any conftest loads, so that it sees what the suite makes on import."""
     project_of(config).changed = patched.files if patched else {}
-    config.pluginmanager.register(Audit(config, patched), "mps-audit")
+    config.pluginmanager.register(Audit(config, for_patch, patched), "mps-audit")
     config.pluginmanager.register(Reviewer(config), "mps-audit-review")
 
 
 class Audit:
     """Takes over each test's protocol. The test is reported with the outcome that it has on the CPU."""
 
-    def __init__(self, config: pytest.Config, patched: Patched | None) -> None:
+    def __init__(self, config: pytest.Config, for_patch: bool, patched: Patched | None) -> None:
         self._config = config
-        self._patched = patched
+        self._for_patch, self._patched = for_patch, patched
         self._auditor: Auditor | None = None
         self._item: pytest.Item | None = None
         self._run = HeldRun()
@@ -51,7 +51,7 @@ class Audit:
     def _start(self) -> None:
         from pytest_mps.audit.auditor import Auditor
 
-        self._auditor = Auditor(project_of(self._config), self._found)
+        self._auditor = Auditor(project_of(self._config), self._found, for_patch=self._for_patch)
         if self._item:
             self._start_on_device(self._item)
 

@@ -122,7 +122,9 @@ def _float64_in(call: ast.Call, name: str, scope: Scope) -> tuple[Value | None, 
     if name and not name.startswith("torch."):
         return None, Place.CPU
     if method_of(call) == "register_buffer" and len(call.args) > 1:
-        return values.float64_data(call.args[1], scope), Place.DEVICE
+        # A module that overrides `_apply` decides itself how its buffers move.
+        moves_itself = scope.parent and any(child.name.endswith("._apply") for child in scope.parent.children.values())
+        return values.float64_data(call.args[1], scope), Place.CPU if moves_itself else Place.DEVICE
     if spelled := values.asks_for_float64(call, scope):
         return spelled, place_of_result(call, scope) if name or method_of(call) else Place.UNKNOWN
     if (device := device_argument(call, scope)) and not keyword(call, "dtype") and len(call.args) < 2:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_mps.findings.scopes import statements_in
+from pytest_mps.findings.source import lines_of
 from pytest_mps.findings.values import keyword, literal_device, method_of, receiver_of
 from pytest_mps.model.finding import Finding
 from pytest_mps.patching.files import Change
@@ -43,16 +44,18 @@ def _literal(node: Any, device: str, site: Site) -> ast.Constant | None:
 
 def autocast(site: Site, finding: Finding, open_file: object) -> Iterator[Fix]:
     call = site.node_of(finding)
-    if not isinstance(call, ast.Call) or keyword(call, "cast_inputs"):
+    if not isinstance(call, ast.Call):
         return
     enabled = keyword(call, "enabled")
-    caveat = "" if isinstance(enabled, ast.Constant) and not enabled.value else LOWERS_PRECISION
+    turns_it_off = keyword(call, "cast_inputs") or (isinstance(enabled, ast.Constant) and not enabled.value)
+    caveat, name = "" if turns_it_off else LOWERS_PRECISION, site.scope.imported_name(call.func)
     if literal := _literal(call, "cuda", site):
         yield site.with_torch(site.file.wrap(literal, _MPS_OR), caveat)
-    elif site.scope.imported_name(call.func).startswith("torch.cuda.amp.") and len(call.args) < 2:
+    elif name.startswith("torch.cuda.amp.") and len(call.args) < 2:
         start, end = site.file.extent(call.func)
+        function = "torch.amp.custom_fwd(device_type=" if name.endswith("custom_fwd") else "torch.autocast("
         rest = ", enabled=" if call.args else ", " if call.keywords else ""
-        opening = Change(start, site.file.text.index("(", end) + 1, f'torch.autocast({_MPS_OR}"cuda"{rest}')
+        opening = Change(start, site.file.text.index("(", end) + 1, f'{function}{_MPS_OR}"cuda"{rest}')
         yield site.with_torch([opening], caveat)
 
 
@@ -87,7 +90,7 @@ def _without_cuda(choice: ast.If | ast.IfExp, is_negated: bool, site: Site) -> l
     if not isinstance(branch, list):
         return [branch]
     others: list[Any] = [s for s in statements_in(site.scope.node) if isinstance(s, ast.Return | ast.Assign)]
-    later = [s for s in others if isinstance(s, ast.Return) and s.lineno > choice.lineno]
+    later = [s for s in others if isinstance(s, ast.Return) and s.lineno > lines_of(choice)[-1]]
     targets = {ast.dump(t) for s in ast.walk(choice) if isinstance(s, ast.Assign) for t in s.targets}
     earlier = [s for s in others if s.lineno < choice.lineno and ast.dump(getattr(s, "targets", [s])[0]) in targets]
     return [*branch] or [*earlier[-1:], *later[:1]]

@@ -52,7 +52,14 @@ class Library:
         if fixer is None or (file := self.file(finding.path)) is None:
             return []
         site = Site(file, finding.line, finding.devices)
-        return [fix for fix in fixer(site, finding, self.file) if fix.file.takes(fix.changes)]
+        own, *others = ([*fixer(site, one, self.file)] for one in (finding, *site.twins_of(finding)))
+        for_all = [
+            fix._replace(
+                changes=[*fix.changes, *(c for ways in others for way in ways[rank : rank + 1] for c in way.changes)]
+            )
+            for rank, fix in enumerate(own if any(others) else ())
+        ]
+        return [fix for fix in (*for_all, *own) if fix.file.takes(fix.changes)]
 
 
 def by_file(fixes: Iterable[Fix]) -> dict[SourceFile, list[Change]]:

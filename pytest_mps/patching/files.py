@@ -43,6 +43,15 @@ class SourceFile:
         line = bisect.bisect_right(self._starts, offset)
         return line, offset - self._starts[line - 1] + 1
 
+    def end_of_line(self, line: int) -> int:
+        """Return the offset after a line's last character."""
+        match = _LINE_END.search(self.text, self._starts[line - 1])
+        return match.start() if match else len(self.text)
+
+    def indentation(self, line: int) -> str:
+        text = self.text[self._starts[line - 1] : self.end_of_line(line)]
+        return text[: len(text) - len(text.lstrip())]
+
     def extent(self, node: Any) -> tuple[int, int]:
         span = self.source.span_of(node)
         return self.offset(span.line, span.column), self.offset(span.end_line, span.end_column)

@@ -38,11 +38,14 @@ def _through_helper(site: Site, call: ast.Call, tensor: ast.expr | None) -> list
     file, separator = site.file, ", " if call.args or call.keywords else ""
     function_end = file.extent(call.func)[1]
     opening = file.text.index("(", function_end) + 1
-    separator = separator.rstrip() if file.text[opening] in "\r\n" else separator
+    start = f"{_NAME}("
+    # Where the arguments have lines of their own, the function gets one too.
+    if file.text[opening] in "\r\n":
+        start, separator = f"{start}\n{file.indentation(file.position(opening)[0] + 1)}", separator.rstrip()
     if tensor is None:
-        return [*file.wrap(call, f"{_NAME}("), Change(function_end, opening, separator)]
+        return [*file.wrap(call, start), Change(function_end, opening, separator)]
     dot = file.text.rindex(".", file.extent(tensor)[1], function_end)
-    return [*file.wrap(call, f"{_NAME}(torch.Tensor.{method_of(call)}, "), Change(dot, opening, separator)]
+    return [*file.wrap(call, f"{start}torch.Tensor.{method_of(call)}, "), Change(dot, opening, separator)]
 
 
 def _inline(site: Site, call: ast.Call, finding: Finding) -> Iterator[Fix]:

@@ -1,9 +1,11 @@
 """Fixes for float64, which lower it on MPS only."""
 
 import ast
+import textwrap
 from collections.abc import Iterator
 
 from pytest_mps.findings import values
+from pytest_mps.findings.source import lines_of
 from pytest_mps.findings.values import keyword, method_of, receiver_of
 from pytest_mps.lint.placement import device_argument
 from pytest_mps.model.finding import Finding
@@ -12,15 +14,33 @@ from pytest_mps.patching.site import LOWERS_PRECISION, Fix, Site, add_argument, 
 
 _CASTS = {"double": ("float32", "float64"), "cdouble": ("complex64", "complex128")}
 _COMPLEX = ("torch.complex128", "torch.cdouble")
+_APPLY = """def _apply(self, fn, *args, **kwargs):
+\t# MPS has no float64, so the module is lowered to float32 as it moves there.
+\tif fn(torch.empty(0, device="cpu")).is_mps:
+\t\tsuper()._apply(lambda tensor: tensor.float() if tensor.dtype == torch.float64 else tensor)
+\treturn super()._apply(fn, *args, **kwargs)"""
 
 
 def fixes(site: Site, finding: Finding, open_file: object) -> Iterator[Fix]:
     call = site.node_of(finding)
-    if not isinstance(call, ast.Call):
-        return
-    for changes in (_at_variable(site, call), _at_call(site, call)):
-        if changes:
-            yield site.with_torch(changes, LOWERS_PRECISION)
+    ways = [_at_variable(site, call), _at_call(site, call)] if isinstance(call, ast.Call) else []
+    registers = any(method_of(node) in ("register_buffer", "Parameter") for node in site.nodes)
+    ways.insert(0 if registers else len(ways), _as_module_moves(site, registers))
+    yield from (site.with_torch(changes, LOWERS_PRECISION) for changes in ways if changes)
+
+
+def _as_module_moves(site: Site, registers: bool) -> list[Change]:
+    """Give a module a method that lowers its state on the way to MPS. A constructor cannot know where it goes."""
+    method, owner = site.scope.node, site.scope.parent
+    if not (isinstance(method, ast.FunctionDef) and owner and isinstance(owner.node, ast.ClassDef)):
+        return []
+    methods = {getattr(node, "name", ""): node for node in owner.children}
+    if "_apply" in methods or not (registers or method.name == "__init__"):
+        return []
+    outer = site.file.indentation(method.lineno)
+    step = site.file.indentation(method.body[-1].lineno).removeprefix(outer) or outer
+    end = site.file.end_of_line(lines_of(methods.get("__init__", method))[-1])
+    return [Change(end, end, "\n\n" + textwrap.indent(_APPLY.replace("\t", step), outer))]
 
 
 def _device_of(site: Site, call: ast.Call) -> str:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from pytest_mps.findings.scopes import Definition, Function, Scope
 from pytest_mps.findings.source import lines_of
-from pytest_mps.findings.values import method_of
+from pytest_mps.findings.values import asks_for_float64, method_of, receiver_of
+from pytest_mps.lint.placement import Place, place_of_result, place_of_tensor
 from pytest_mps.model.finding import Finding
 from pytest_mps.patching.files import Change, SourceFile
 
@@ -49,6 +50,24 @@ class Site:
         ending = [node for node in operations if span_of(node)[2:] == wanted[2:]]
         named = [node for node in operations if method_of(node) and method_of(node) in finding.op]
         return next(iter(exact or ending or named or operations), None)
+
+    def twins_of(self, finding: Finding) -> list[Finding]:
+        """Return a finding for each other call on the line that has the same fault, as in `a.cuda(), b.cuda()`."""
+        call = self.node_of(finding)
+        if not isinstance(call, ast.Call) or (finding.kind == "device-mismatch" and finding.op != "numpy"):
+            return []
+        calls = (node for node in self.nodes if isinstance(node, ast.Call) and node is not call)
+        return [
+            finding._replace(**self.file.source.span_of(other)._asdict())
+            for other in calls
+            if self._nature(other) == self._nature(call)
+        ]
+
+    def _nature(self, call: ast.Call) -> tuple[object, ...]:
+        name = self.scope.imported_name(call.func)
+        place = place_of_result(call, self.scope) if name else place_of_tensor(receiver_of(call), self.scope)
+        callee = name or method_of(call) or ast.unparse(call.func)
+        return callee, place is Place.CPU, asks_for_float64(call, self.scope) is None
 
     def device(self, *near: Any) -> str:
         """Return an expression for the device, or nothing. One that a node of `near` uses comes first.

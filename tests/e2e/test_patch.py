@@ -26,6 +26,10 @@ TESTS = """
         module = library.Normalize().to(device)
         assert module(torch.ones(3, device=device)).sum() == 0
         assert list(module.state_dict()) == ["scale"]
+    def test_module_that_is_moved_for_the_test(): library.Scaled()(torch.ones(3))
+    def test_float64_stays_off_mps(device):
+        result = library.Scaled().to(device)(torch.ones(3, device=device))
+        assert result.dtype == (torch.float32 if device.type == "mps" else torch.float64)
 """
 AUDIT = ("--mps-audit", "--mps-torch=2.13", "--mps-patch=fix.patch")
 

@@ -38,7 +38,7 @@ def to_numpy(x):
 
 
 def precise(x):
-    return x.double().cumsum(0).to(x.dtype)
+    return (x.double().cumsum(0) + 0 * x.double()).to(x.dtype)
 
 
 def precise_by_variable(x):
@@ -66,14 +66,35 @@ class Normalize(torch.nn.Module):
         return (x - self.mean) * self.scale
 
 
+class Scaled(torch.nn.Identity):
+    def __init__(self):
+        # The module is not yet initialized here.
+        super().__init__(torch.arange(3))
+        self.register_buffer("scale", torch.ones(3, dtype=torch.float64))
+
+    def forward(self, x):
+        return x * self.scale
+
+
 def needs_the_precision(x):
     return ((x.double() + 1e9) - 1e9).float()
 
 
 def untested(x):
     with torch.autocast("cuda", enabled=False):
-        return x.cuda()
+        return x.cuda(), x.T.cuda()
 
 
 def pick(use_gpu=True):
     return torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
+
+
+def pick_by_returning():
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("cpu")
+
+
+@torch.amp.custom_fwd(cast_inputs=torch.float32, device_type="cuda")
+def in_full_precision(x):
+    return x
