@@ -59,7 +59,8 @@ class Library:
             )
             for rank, fix in enumerate(own if any(others) else ())
         ]
-        return [fix for fix in (*for_all, *own) if fix.file.takes(fix.changes)]
+        distinct = {tuple(fix.changes): fix for fix in (*for_all, *own)}
+        return [fix for fix in distinct.values() if fix.file.takes(fix.changes)]
 
 
 def by_file(fixes: Iterable[Fix]) -> dict[SourceFile, list[Change]]:

@@ -145,7 +145,9 @@ def _where_it_is_used(site: Site, node: Any, finding: Finding) -> Iterator[Fix]:
     ]
     known = [operand for operand in others if _mentions(operand, finding.on_cpu)]
     computed = [o for o in others if any(isinstance(part, ast.Call) for part in ast.walk(o)) and method_of(o) != "size"]
-    if (moved := known or computed) and (device := site.device(node, site.statement)):
+    looked_up = [operand for operand in others if isinstance(operand, ast.Subscript)]
+    device = site.device(node, site.statement)
+    for moved in (group for group in (known, computed, looked_up) if group and device):
         changes = [change for operand in moved for change in call_method(site.file, operand, _move(device, finding))]
         if finding.is_float64:
             yield site.with_torch(changes, f"{ADDS_COPY} {LOWERS_PRECISION}")

@@ -10,7 +10,7 @@ from pytest_mps.findings.values import keyword, method_of, receiver_of
 from pytest_mps.lint.placement import device_argument
 from pytest_mps.model.finding import Finding
 from pytest_mps.patching.files import Change
-from pytest_mps.patching.site import LOWERS_PRECISION, Fix, Site, add_argument, is_mps, is_simple
+from pytest_mps.patching.site import ADDS_COPY, LOWERS_PRECISION, Fix, Site, add_argument, is_mps, is_simple
 
 _CASTS = {"double": ("float32", "float64"), "cdouble": ("complex64", "complex128")}
 _COMPLEX = ("torch.complex128", "torch.cdouble")
@@ -23,6 +23,11 @@ _APPLY = """def _apply(self, fn, *args, **kwargs):
 
 def fixes(site: Site, finding: Finding, open_file: object) -> Iterator[Fix]:
     call = site.node_of(finding)
+    tensor = receiver_of(call) if method_of(call) == "to" else None
+    if finding.releases and tensor and is_simple(tensor):
+        # Some releases cast on the device before they copy to the CPU.
+        name = ast.unparse(tensor)
+        yield Fix(site.file, site.file.wrap(tensor, f"({name}.cpu() if {name}.is_mps else ", ")"), ADDS_COPY)
     ways = [_at_variable(site, call), _at_call(site, call)] if isinstance(call, ast.Call) else []
     registers = any(method_of(node) in ("register_buffer", "Parameter") for node in site.nodes)
     ways.insert(0 if registers else len(ways), _as_module_moves(site, registers))

@@ -76,8 +76,8 @@ class Proof:
                 break
         else:
             self._give_up(unsure)
-        # What one fix has caused and another has cleared was never in the user's code.
-        return [case for case in self.cases.values() if not (case.caused_by and case.is_gone)]
+        # What one fix has uncovered and another has cleared needs no mention.
+        return [case for case in self.cases.values() if not (case.is_uncovered and case.is_gone)]
 
     def _applied(self) -> list[Case]:
         return [case for case in self.cases.values() if case.is_applied]

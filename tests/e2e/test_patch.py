@@ -16,7 +16,7 @@ TESTS = """
     RESULTS = dict(
         at_origin=[1, 4, 7], over_lines=[2, 4, 6], from_numpy=[1, 2, 3], constant=[1, 4, 9], generator=[1, 2, 3],
         to_numpy=[2, 4, 6], precise=[1, 3, 6], precise_by_variable=[1, 2, 3], spectrum=[2, 4, 6], most_common=[2, 3, 4],
-        needs_the_precision=[1, 2, 3],
+        looked_up=[1, 4, 9], wider_on_the_cpu=[1, 2, 3], needs_the_precision=[1, 2, 3],
     )
     @pytest.mark.parametrize("name", RESULTS)
     def test_it(name, device):

@@ -27,6 +27,16 @@ def constant(x):
     return x * WEIGHTS  # WEIGHTS.to(x.device)
 
 
+def looked_up(x):
+    tables = {"squares": WEIGHTS}
+    return x.mul(tables["squares"])
+
+
+def wider_on_the_cpu(x):
+    total = torch.zeros(3, dtype=torch.float64)
+    return (total + x.to(total)).float().to(x.device)
+
+
 def generator(x):
     source = torch.Generator().manual_seed(0)
     return x + 0 * torch.rand(3, generator=source, device=x.device)
