@@ -4,6 +4,7 @@ import ast
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -134,7 +135,9 @@ def contents(values: Iterable[Any], attributes: bool = False, depth: int = _DEEP
         if not depth or issubclass(kind, torch.Tensor):
             continue
         if issubclass(kind, list | tuple):
-            yield from contents(value[:_MOST_ITEMS] if kind in (list, tuple) else value, attributes, depth - 1)
+            # A subclass's own methods are the user's code, and may raise.
+            items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)
+            yield from contents(islice(items, _MOST_ITEMS), attributes, depth - 1)
         elif issubclass(kind, dict):
             yield from contents(dict.values(value), attributes, depth - 1)
         elif issubclass(kind, torch.nn.Module):

@@ -6,10 +6,10 @@ from typing import Any
 
 from pytest_mps.findings.scopes import statements_in
 from pytest_mps.findings.source import lines_of
-from pytest_mps.findings.values import keyword, literal_device, method_of, receiver_of
+from pytest_mps.findings.values import keyword, literal_device, method_of
 from pytest_mps.model.finding import Finding
 from pytest_mps.patching.files import Change
-from pytest_mps.patching.site import LOWERS_PRECISION, Fix, Site, names_in
+from pytest_mps.patching.site import LOWERS_PRECISION, Fix, Site
 
 _HAS_MPS = "torch.backends.mps.is_available()"
 _MPS_OR = f'"mps" if {_HAS_MPS} else '
@@ -18,12 +18,11 @@ _MPS_OR = f'"mps" if {_HAS_MPS} else '
 def hard_coded(site: Site, finding: Finding, open_file: object) -> Iterator[Fix]:
     node, file = site.node_of(finding), site.file
     if method_of(node) == "cuda" and not node.args:
-        device = site.device(site.statement)
-        # An input that is sent to CUDA says nothing about where it should go.
-        follows = device and device.removesuffix(".device") not in names_in(receiver_of(node) or node)
-        yield from [Fix(file, _moved(site, node, device))] if follows else ()
         yield site.with_torch(_moved(site, node, f'{_MPS_OR}"cuda"'))
     elif isinstance(node, ast.Call) and site.scope.imported_name(node.func) == "torch.cuda.synchronize":
+        # Its device can only be given by position.
+        if node.keywords:
+            return
         yield site.with_torch(file.replace(node.func, "torch.accelerator.synchronize"))
     elif literal := _literal(node, "cuda", site):
         yield site.with_torch(file.wrap(literal, _MPS_OR))
@@ -72,6 +71,8 @@ def picker(site: Site, finding: Finding, open_file: object) -> Iterator[Fix]:
     if not asks_for_mps.changed or any(
         isinstance(part, ast.Not | ast.Or) for part in ast.walk(test.operand if is_negated else test)
     ):
+        return
+    if any(site.scope.imported_name(part).startswith("torch.cuda") for part in ast.walk(test)):
         return
     condition = ast.unparse(test.operand if is_negated else test)
     if cpu := next(

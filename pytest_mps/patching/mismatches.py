@@ -6,10 +6,12 @@ from typing import Any
 
 from pytest_mps.findings.scopes import statements_in
 from pytest_mps.findings.values import arguments_of, keyword, method_of, receiver_of
+from pytest_mps.lint.placement import device_argument
 from pytest_mps.model.finding import Finding
 from pytest_mps.patching.files import Change, SourceFile
 from pytest_mps.patching.site import (
     ADDS_COPY,
+    FOLLOWS_CASTS,
     LOWERS_PRECISION,
     Fix,
     Site,
@@ -25,14 +27,14 @@ _FACTORIES = {
     f"torch.{name}"
     for names in (
         "tensor as_tensor asarray scalar_tensor zeros ones empty full eye arange linspace logspace Generator",
-        "rand randn randint randperm tril_indices triu_indices sparse_coo_tensor fft.fftfreq fft.rfftfreq",
+        "tril_indices triu_indices sparse_coo_tensor fft.fftfreq fft.rfftfreq",
         "hann_window hamming_window blackman_window bartlett_window kaiser_window",
     )
     for name in names.split()
 }
-# These do not, so their result is moved.
+# Their result is moved. They take no device, or would draw other random numbers there.
 _CPU_FACTORIES = {
-    "torch.from_numpy",
+    *(f"torch.{name}" for name in ("from_numpy", "rand", "randn", "randint", "randperm")),
     *(f"torch.{kind}Tensor" for kind in ("", "Float", "Long", "Int", "Bool", "Byte", "Short", "Half")),
 }
 
@@ -71,21 +73,28 @@ def _as_buffer(made: Site, used: Site, finding: Finding) -> Iterator[Fix]:
     changes = []
     for statement, target in assigned:
         if target.attr in names:
+            # A buffer takes only tensors from then on, and one that is moved is no leaf for autograd.
+            learns = any(
+                getattr(n, "arg", method_of(n)) in ("requires_grad", "requires_grad_") for n in ast.walk(statement)
+            )
+            if learns or len(made.scope.assigned(target)) > 1:
+                return
             start, value = made.file.extent(statement)[0], made.file.extent(statement.value)[0]
             end = made.file.text.rindex("=", start, value) + 1
             opening = f'{ast.unparse(target.value)}.register_buffer("{target.attr}",'
             changes += [Change(start, end, opening), *made.file.wrap(statement, after=", persistent=False)")]
     if changes:
-        yield Fix(made.file, changes)
+        yield Fix(made.file, changes, FOLLOWS_CASTS)
 
 
 def _at_origin(made: Site, used: Site, finding: Finding) -> Iterator[Fix]:
     """Make the tensor or generator where the tensor is that it meets."""
     device = made.device(*([used.statement] if used.scope is made.scope else []), made.statement)
     changes, caveats = [], set()
-    for call in (node for node in made.nodes if isinstance(node, ast.Call) and device):
-        name = made.scope.imported_name(call.func)
-        if name in _FACTORIES and not keyword(call, "device", None):
+    placed = [receiver_of(node) for node in made.nodes if _decides_the_place(node, made)]
+    for call in (node for node in made.nodes if isinstance(node, ast.Call) and device and node not in placed):
+        name = "" if keyword(call, "device") else made.scope.imported_name(call.func)
+        if name in _FACTORIES and not keyword(call, None):
             changes += add_argument(made.file, call, f"device={device}")
         elif name in _CPU_FACTORIES:
             changes += call_method(made.file, call, _move(device, finding))
@@ -96,6 +105,12 @@ def _at_origin(made: Site, used: Site, finding: Finding) -> Iterator[Fix]:
             if finding.is_float64
             else Fix(made.file, changes, "".join(caveats))
         )
+
+
+def _decides_the_place(node: Any, site: Site) -> bool:
+    """Return whether a method moves its tensor, or needs it on the CPU."""
+    method = method_of(node)
+    return method in ("cpu", "cuda", "numpy") or (method == "to" and device_argument(node, site.scope) is not None)
 
 
 def _move(device: str, finding: Finding) -> str:
@@ -157,9 +172,16 @@ def _where_it_is_used(site: Site, node: Any, finding: Finding) -> Iterator[Fix]:
 
 def _for_numpy(site: Site, node: Any, finding: Finding) -> Iterator[Fix]:
     if method_of(node) == "numpy":
-        tensors = [node.func.value]
-    else:
-        on_device = [device.removesuffix(".device") for device in finding.devices]
-        tensors = [operand for operand in _operands(node, site.statement) if _mentions(operand, on_device)]
-    if changes := [change for tensor in tensors for change in call_method(site.file, tensor, "cpu()")]:
-        yield Fix(site.file, changes, ADDS_COPY)
+        yield Fix(site.file, call_method(site.file, node.func.value, "cpu()"), ADDS_COPY)
+        return
+    on_device = [device.removesuffix(".device") for device in finding.devices]
+    changes, needs_torch = [], False
+    for tensor in (operand for operand in _operands(node, site.statement) if _mentions(operand, on_device)):
+        # NumPy takes a list or an array as well, and so may the function's callers.
+        if site.parameter(name := ast.unparse(tensor)) and not site.is_declared_a_tensor(name):
+            changes += site.file.wrap(tensor, f"({name}.cpu() if torch.is_tensor({name}) else ", ")")
+            needs_torch = True
+        else:
+            changes += call_method(site.file, tensor, "cpu()")
+    if changes:
+        yield site.with_torch(changes, ADDS_COPY) if needs_torch else Fix(site.file, changes, ADDS_COPY)

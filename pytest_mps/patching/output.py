@@ -15,7 +15,7 @@ from pytest_mps.model.review import Review
 from pytest_mps.patching.draft import Draft, Library, by_file
 from pytest_mps.patching.files import in_order
 from pytest_mps.patching.proof import Case, Lint
-from pytest_mps.patching.site import ADDS_COPY, LOWERS_PRECISION
+from pytest_mps.patching.site import CAVEATS
 from pytest_mps.report.wording import count
 from pytest_mps.system import files
 
@@ -39,12 +39,12 @@ def _remedy(cases: Sequence[Case]) -> Remedy:
     fixes = [case.fixes[0] for case in cases if case.is_applied]
     if left := next((case for case in cases if case.is_open), None):
         return Remedy(LEFT_OUT, left.why_not + " The patch mends another cause on this line." * bool(fixes))
-    tests = {test for case in cases for test in case.tests}
+    tests = {test for case in cases for test in case.proved_by}
     status = PROVED if tests else UNPROVED
     if not fixes:
         return Remedy(status, "Another fix mends it.")
-    evidence = f"{count(len(tests), 'test')} met it." if tests else "No test meets it, so only the lint has checked."
-    caveats = (caveat for caveat in (LOWERS_PRECISION, ADDS_COPY) if any(caveat in fix.caveat for fix in fixes))
+    evidence = f"{count(len(tests), 'test')} met it." if tests else "No test that passes reliably meets it."
+    caveats = (caveat for caveat in CAVEATS if any(caveat in fix.caveat for fix in fixes))
     changed = by_file(fixes).items()
     edits = (
         Edit(file.path, *file.position(change.start), *file.position(change.end), file.text_of(change))

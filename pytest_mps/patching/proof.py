@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from pytest_mps.model.finding import Finding
-from pytest_mps.model.outcomes import Outcome
 from pytest_mps.model.records import Record
 from pytest_mps.patching.draft import Draft, Library, touches
 from pytest_mps.patching.site import Fix
-from pytest_mps.report.wording import count, what_happened
+from pytest_mps.patching.trials import RunTests, Trials
+from pytest_mps.report.wording import count
 
-# Given the changed files and some tests by number, and whether to run them on the CPU. A test may get no record.
-RunTests = Callable[[Mapping[str, bytes], Sequence[int], bool], Mapping[int, Record]]
 Lint = Callable[[Mapping[str, bytes]], Iterable[Finding]]
 # One line can break for several causes of one kind, and each needs a fix of its own.
 Cause = tuple[object, ...]
@@ -35,6 +34,8 @@ class Case:
     fixes: list[Fix]
     # The tests that meet the finding. With none, it is the lint's.
     tests: set[int] = field(default_factory=set)
+    # Those of them that pass without it.
+    proved_by: set[int] = field(default_factory=set)
     is_applied: bool = False
     # Another fix has cleared it.
     is_gone: bool = False
@@ -58,26 +59,34 @@ class Proof:
     def __init__(
         self, library: Library, records: Mapping[int, Record], run: RunTests, lint: Lint, say: Callable[[str], None]
     ) -> None:
-        self._library, self._run, self._lint, self._say = library, run, lint, say
-        self._before = {test: record for test, record in records.items() if record.outcome != "skip"}
+        self._library, self._lint, self._say = library, lint, say
+        self._trials = Trials(records, run)
         self.cases: dict[Cause, Case] = {}
         self._rounds = 0
         self._linted: set[Cause] | None = None
 
     def prove(self, findings: Iterable[Finding]) -> list[Case]:
-        met = self._met_in(self._before, Draft(self._library, ()))
+        met = self._met_in(self._trials.audited, Draft(self._library, ()))
         for finding in findings:
             of_run = [(one, tests) for one, tests in met.values() if one.identity == finding.identity]
             for one, tests in of_run or [(finding, set[int]())]:
                 self.cases[_cause(one)] = Case(one, self._library.fixes_for(one), tests)
-        unsure = set(self._before)
-        while self._rounds < _MOST_ROUNDS:
-            if not (self._round() or (unsure := self._check_on_cpu(unsure))):
-                break
-        else:
-            self._give_up(unsure)
+        self._settle()
+        for case in self.cases.values():
+            case.proved_by = set(filter(self._trials.is_witness, case.tests))
         # What one fix has uncovered and another has cleared needs no mention.
         return [case for case in self.cases.values() if not (case.is_uncovered and case.is_gone)]
+
+    def _settle(self) -> None:
+        """Try fixes until those that are kept cause no lasting finding, and pass on the CPU."""
+        while True:
+            while self._rounds < _MOST_ROUNDS and self._round():
+                pass
+            if not (self._withdraw_culprits() or self._withdraw_on_cpu()):
+                break
+        for case in self.cases.values():
+            if case.is_open and case.fixes:
+                case.why_not = f"It was not settled within {_MOST_ROUNDS} rounds."
 
     def _applied(self) -> list[Case]:
         return [case for case in self.cases.values() if case.is_applied]
@@ -93,24 +102,19 @@ class Proof:
                 self._reject(case, "Its fix overlaps another.")
             (trying if case.fixes and self._draft([*settled, *trying]).takes(case.fixes[0]) else waiting).append(case)
         if not trying:
-            return self._withdraw_culprits()
+            return False
         self._rounds += 1
-        draft, tests = (
-            self._draft([*settled, *trying]),
-            sorted({test for case in trying for test in self._tests_for(case)}),
-        )
+        draft = self._draft([*settled, *trying])
+        tests = self._tests_for(*trying)
         self._say(f"Round {self._rounds}: trying {count(len(trying), 'fix', 'fixes')} on {count(len(tests), 'test')}.")
-        records = self._run(draft.contents(), tests, False) if tests else {}
+        records = self._trials.run(draft.contents(), tests, on_cpu=False)
         found = {**self._found_by_lint(draft, trying), **self._met_in(records, draft)}
         failed = {case: "Its fix does not clear it." for case in trying if _cause(case.finding) in found}
         # What a fix that has failed anyway does to a test says nothing about the others.
-        spoiled = {test for case in failed for test in self._tests_for(case)}
-        worse = {
-            t: why for t in tests if t not in spoiled and (why := self._got_worse(t, records.get(t), on_cpu=False))
-        }
+        worse = self._trials.worse(records, tests - self._tests_for(*failed), on_cpu=False)
         failed |= self._at_fault(settled, [case for case in trying if case not in failed], worse, on_cpu=False)
-        spoiled = {test for case in failed for test in self._tests_for(case)}
-        spoiled.update(test for test in worse if self._before[test].outcome == "pass")
+        # This round proves nothing by these tests, so their fixes are tried again.
+        spoiled = self._tests_for(*failed).union(filter(self._trials.is_witness, worse))
         for case in trying:
             if case in failed:
                 self._reject(case, failed[case])
@@ -122,9 +126,10 @@ class Proof:
         self._open_new_cases(found, spoiled, failed)
         return True
 
-    def _tests_for(self, case: Case) -> Collection[int]:
-        """Return the tests that a fix must pass. A picker decides where all of them run."""
-        return self._before if case.finding.kind == "device-picker" else case.tests
+    def _tests_for(self, *cases: Case) -> set[int]:
+        """Return the tests that some fixes must pass. A picker decides where all of them run."""
+        has_picker = any(case.finding.kind == "device-picker" for case in cases)
+        return set(self._trials.audited) if has_picker else {test for case in cases for test in case.tests}
 
     def _met_in(self, records: Mapping[int, Record], draft: Draft) -> Met:
         met: Met = {}
@@ -180,63 +185,38 @@ class Proof:
             elif other.tests & case.tests:
                 other.is_applied = other.is_gone = False
 
-    def _got_worse(self, test: int, after: Record | None, on_cpu: bool) -> str:
-        """Return how a test does worse than in the audit, if it does."""
-        before, where = self._before[test], " on the CPU" if on_cpu else ""
-        if before.outcome != "pass":
-            return ""
-        if after is None or after.outcome != "pass":
-            return f"With its fix, {before.nodeid} ends in {what_happened(after) if after else 'no result'}{where}."
-        is_stopped_by_another = any(site.breaks_library for site in after.sites)
-        if after.unchecked and not (before.unchecked or is_stopped_by_another or on_cpu):
-            return f"With its fix, {before.nodeid} needs {after.unchecked}."
-        return ""
-
     def _at_fault(
         self, settled: Sequence[Case], suspects: Sequence[Case], worse: Mapping[int, str], on_cpu: bool
     ) -> dict[Case, str]:
-        """Return the suspects that make tests worse, found by halving. A test that is as bad without them is flaky."""
+        """Find the suspects that make tests worse, by halving."""
 
-        def worse_with(cases: Sequence[Case], tests: Sequence[int]) -> list[int]:
-            records = self._run(self._draft([*settled, *cases]).contents(), tests, on_cpu)
-            return [test for test in tests if self._got_worse(test, records.get(test), on_cpu)]
+        def worse_with(cases: Sequence[Case], tests: Iterable[int]) -> dict[int, str]:
+            return self._trials.worse_with(self._draft([*settled, *cases]).contents(), list(tests), on_cpu)
 
-        def search(cases: Sequence[Case], tests: Sequence[int]) -> dict[Case, str]:
-            meeting = [case for case in cases if any(test in self._tests_for(case) for test in tests)]
+        def search(cases: Sequence[Case], worse: Mapping[int, str]) -> dict[Case, str]:
+            meeting = [case for case in cases if self._tests_for(case).intersection(worse)]
             cases = cases if on_cpu or not meeting else meeting
-            if len(cases) == 1:
-                return {cases[0]: worse[tests[0]]}
             found: dict[Case, str] = {}
-            for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]):
-                found |= search(half, still) if (still := worse_with(half, tests[:_WITNESSES])) else {}
-            return found or {cases[-1]: worse[tests[0]]}
+            for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]) if len(cases) > 1 else ():
+                found |= search(half, still) if (still := worse_with(half, islice(worse, _WITNESSES))) else {}
+            return found or {cases[-1]: next(iter(worse.values()))}
 
         if not (worse and suspects):
             return {}
         self._say(f"{count(len(worse), 'test')} did worse. Looking for the fix at fault.")
-        for test in worse_with([], list(worse)):
-            self._before[test] = self._before[test]._replace(outcome=Outcome.FAIL)
-        tests = [test for test in worse if self._before[test].outcome == "pass"]
-        return search(suspects, tests) if tests else {}
+        if self._trials.sort_out_unsteady(self._draft(settled).contents(), worse, on_cpu):
+            worse = worse_with(suspects, filter(self._trials.is_witness, worse))
+        return search(suspects, worse) if worse else {}
 
-    def _check_on_cpu(self, tests: Collection[int]) -> set[int]:
-        """Run tests on the CPU with all fixes. If one is at fault, withdraw it, and return the tests to run again."""
-        if not ((applied := self._applied()) and tests):
-            return set()
+    def _withdraw_on_cpu(self) -> bool:
+        """Run all tests on the CPU, and take back the fixes that break one. Return whether there are any."""
+        applied, tests = self._applied(), self._trials.audited
+        if not (applied and tests):
+            return False
         self._say(f"Running {count(len(tests), 'test')} on the CPU, with {count(len(applied), 'fix', 'fixes')}.")
-        records = self._run(self._draft().contents(), sorted(tests), True)
-        worse = {test: why for test in tests if (why := self._got_worse(test, records.get(test), on_cpu=True))}
+        worse = self._trials.worse_with(self._draft().contents(), tests, on_cpu=True)
         at_fault = self._at_fault([], applied, worse, on_cpu=True)
         for case, why in at_fault.items():
             if case.is_applied:
                 self._withdraw(case, why)
-        self._rounds += bool(at_fault)
-        return set(tests) if at_fault else set()
-
-    def _give_up(self, unsure: Collection[int]) -> None:
-        """End after the last round. What is kept must still pass on the CPU, and cause no finding."""
-        while self._withdraw_culprits() or (unsure := self._check_on_cpu(unsure)):
-            pass
-        for case in self.cases.values():
-            if case.is_open and case.fixes:
-                case.why_not = f"It was not settled within {_MOST_ROUNDS} rounds."
+        return bool(at_fault)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pytest_mps.findings.scopes import Definition, Function, Scope
+from pytest_mps.findings.scopes import Definition, Function, Scope, statements_in
 from pytest_mps.findings.source import lines_of
 from pytest_mps.findings.values import asks_for_float64, method_of, receiver_of
 from pytest_mps.lint.placement import Place, place_of_result, place_of_tensor
@@ -15,6 +15,8 @@ from pytest_mps.model.finding import Finding
 from pytest_mps.patching.files import Change, SourceFile
 
 LOWERS_PRECISION, ADDS_COPY = "It lowers the precision on MPS.", "It adds a copy between the CPU and the device."
+FOLLOWS_CASTS = "A cast of the module, such as half(), now reaches it too."
+CAVEATS = (LOWERS_PRECISION, ADDS_COPY, FOLLOWS_CASTS)
 _ATOMS = ast.Name | ast.Attribute | ast.Call | ast.Subscript
 _OPERATIONS = ast.Call | ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript
 _BLANK = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
@@ -75,20 +77,37 @@ class Site:
         Another path through the function may leave a variable unset or None, so what is always there comes next.
         """
         used = [names_in(node) for node in near if node]
-        optional = _optional_parameters(self.scope)
 
         def rank(device: str) -> tuple[object, ...]:
             holder = device.removesuffix(".device")
             root = holder.partition("[")[0]
-            is_parameter = any(value.is_parameter for value in self.scope.bindings.get(root, ()))
-            return *(root not in names for names in used), root in optional, not is_parameter, holder == device
+            is_unused = (root not in names for names in used)
+            return *is_unused, self.may_vary(root), root != holder, self.parameter(root) is None, holder == device
 
-        return min(self._devices, key=rank, default="")
+        best = min(self._devices, key=rank, default="")
+        holder = best.removesuffix(".device")
+        return f'getattr({holder}, "device", None)' if holder != best and self.may_vary(holder) else best
+
+    def parameter(self, name: str) -> ast.arg | None:
+        parameters = ast.walk(self.scope.node.args) if isinstance(self.scope.node, Function) else ()
+        return next((node for node in parameters if isinstance(node, ast.arg) and node.arg == name), None)
+
+    def is_declared_a_tensor(self, name: str) -> bool:
+        annotation = getattr(self.parameter(name), "annotation", None)
+        return self.scope.imported_name(annotation).endswith("Tensor")
+
+    def may_vary(self, name: str) -> bool:
+        """Return whether the source shows that a parameter which was a tensor can be a number, a list or None."""
+        if (parameter := self.parameter(name)) is None or len(values := self.scope.bindings.get(name, [])) != 1:
+            return False
+        if values[0].node or any(_tests_type_of(name, node) for node in ast.walk(self.scope.node)):
+            return True
+        return parameter.annotation is not None and not self.is_declared_a_tensor(name)
 
     def with_torch(self, changes: Sequence[Change], caveat: str = "", helper: str = "") -> Fix:
         """Return a fix whose new code names `torch`, and may call a helper that is put before the first definition."""
         changes = list(changes)
-        if self.scope.imported_name(ast.Name("torch")) != "torch" or helper:
+        if helper or not _imports_torch(self.scope):
             changes += _import_of_torch(self.file)
         if helper:
             start = _before_definitions(self.file)
@@ -135,18 +154,27 @@ def add_argument(file: SourceFile, call: ast.Call, argument: str) -> list[Change
     return [Change(offset, offset, text, (0, end - start))]
 
 
-def _optional_parameters(scope: Scope) -> set[str]:
-    values = ((name, value) for name, bound in scope.bindings.items() for value in bound)
-    return (
-        {name for name, value in values if value.is_parameter and value.node}
-        if isinstance(scope.node, Function)
-        else set()
-    )
+def _tests_type_of(name: str, node: ast.AST) -> bool:
+    match node:
+        case ast.Compare(left=ast.Name(id=tested), ops=[ast.Is() | ast.IsNot()]):
+            return tested == name
+        case ast.Call(func=ast.Name(id="isinstance") | ast.Attribute(attr="is_tensor"), args=[ast.Name(id=tested), *_]):
+            return tested == name
+    return False
+
+
+def _imports_torch(scope: Scope) -> bool:
+    """Return whether a scope binds `torch` when it runs, and not only for a type checker."""
+    statements = list(statements_in(scope.node))
+    checks = (s for s in statements if isinstance(s, ast.If) and scope.imported_name(s.test).endswith(".TYPE_CHECKING"))
+    for_types = {statement for check in checks for statement in check.body}
+    aliases = (alias for s in statements if isinstance(s, ast.Import) and s not in for_types for alias in s.names)
+    return any(alias.name.partition(".")[0] == "torch" and not alias.asname for alias in aliases)
 
 
 def _import_of_torch(file: SourceFile) -> list[Change]:
     """Import torch before the module's first import that is not from `__future__`, unless it is imported."""
-    if file.source.scope.imports.get("torch") == "torch":
+    if _imports_torch(file.source.scope):
         return []
     body = file.source.tree.body
     rest = (
@@ -163,6 +191,7 @@ def _before_definitions(file: SourceFile) -> int:
     """Return the offset of the module's first function or class, and of the comments right above it."""
     body = file.source.tree.body
     line = lines_of(next((node for node in body if isinstance(node, Definition)), body[-1])).start
+    # The first two lines may hold a shebang and the encoding.
     while line > 3 and file.source.text_of(line - 1).startswith("#"):
         line -= 1
     return file.offset(line, 1)

@@ -204,6 +204,24 @@ def test_tests_that_need_the_cpu_are_not_checked(suite):
     assert "on a Mac: 0 work, 0 break, " in result.out
 
 
+def test_a_container_whose_methods_raise_is_only_looked_at(suite):
+    suite.write(
+        "library.py",
+        """
+        class Pair(tuple):
+            __len__ = __iter__ = None
+        def picky(x, pair):
+            if x.device.type != "cpu": raise RuntimeError("no")
+        """,
+    )
+    suite.tests("""
+        import library, torch
+        def test_it(): library.picky(torch.ones(3), library.Pair((1, 2)))
+    """)
+    result = suite.run("--mps-audit")
+    assert (result.counts, "library.py:4: device-error" in result.out) == ({"passed": 1}, True), result
+
+
 def test_an_audit_that_checks_nothing_is_red(suite):
     suite.write("library.py", "def add(x, y): return x + y")
     suite.tests("import library\ndef test_it(): library.add(1, 2)")

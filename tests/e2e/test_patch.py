@@ -98,6 +98,81 @@ def test_a_fix_that_changes_a_cpu_outcome_gives_way_to_the_next(suite):
     assert suite.run("--device=cpu").counts == {"passed": 3}
 
 
+def test_a_test_that_needs_another_still_proves_and_a_flaky_one_does_not(suite):
+    suite.write(
+        "library.py",
+        """
+        def exact(x):
+            return (x.double() + 1e-12 - x).float()
+        def wide(x):
+            return x.double().float()
+        """,
+    )
+    suite.tests("""
+        import library, torch
+        STATE = {}
+        def test_first(): STATE["size"] = 1
+        def test_second(): assert library.exact(torch.ones(STATE["size"])) > 0
+        def test_once():
+            assert faults.times("once") == 1
+            library.wide(torch.ones(1))
+    """)
+    out = suite.run(*AUDIT).out
+    assert re.search(r"unproved \(1\):\n  library.py:4: .*\nLeft out \(1\):\n  library.py:2: .*test_second", out), out
+
+
+def test_calls_that_no_test_makes_keep_their_results(suite):
+    suite.write(
+        "library.py",
+        """
+        import numpy as np, torch
+        def scaled(t: "float | torch.Tensor"): return torch.arange(3) * t
+        def either(x=None, y=None): return torch.ones(3) + (x if x is not None else y)
+        def array(x): return np.asarray(x)
+        def each(xs): return [x + torch.ones(3) for x in xs]
+        class Learns(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.t = torch.ones(3, requires_grad=True)
+                self.scale = torch.ones(3)
+            def reset(self): self.scale = 2.0
+            def forward(self, x):
+                x = x * self.t
+                return x * self.scale
+        """,
+    )
+    suite.tests("""
+        import library, torch
+        def test_it():
+            x = torch.ones(3)
+            library.scaled(x), library.either(x), library.array(x), library.each([x]), library.Learns()(x)
+    """)
+    assert "mends 6 of 6" in suite.run(*AUDIT).out
+    apply(suite)
+    suite.tests("""
+        import library, torch
+        def test_it():
+            x, module = torch.ones(3), library.Learns().double()
+            library.scaled(2.0), library.either(y=x), library.array([1]), library.each(iter([x])), module.reset()
+            assert module.t.is_leaf
+    """)
+    assert suite.run("--device=cpu").counts == {"passed": 1}
+
+
+def test_the_lint_writes_no_fix_that_cannot_work(suite):
+    source = """
+        from typing import TYPE_CHECKING
+        if TYPE_CHECKING:
+            import torch
+        def move(x): return x.cuda()
+        def wait(x): torch.cuda.synchronize(device=x.device)
+        def pick(): return "cuda" if torch.cuda.is_available() and torch.cuda.device_count() > 1 else "cpu"
+    """
+    suite.write("library.py", source)
+    assert "mends 1 of 3" in suite.cli("lint", "library.py", "--patch", "fix.patch").out
+    assert "import torch" in apply(suite).splitlines()
+
+
 def test_an_interrupted_proof_leaves_the_files_and_no_old_patch(suite):
     suite.write("library.py", LIBRARY)
     suite.write("fix.patch", "# MPS patch\n# of an earlier run")
