@@ -13,10 +13,21 @@ from pytest_mps.report.results import read_results
 EMULATED = ("--device=mps", "--mps-emulate", "--mps-default-device", "--mps-for-cuda")
 
 
-def outcomes(folder: Path, *args: str) -> dict[str, str]:
+def run(folder: Path, *args: str):
+    """Return the seconds, the output and each test's record."""
     results = folder.parent / "results.jsonl"
-    run_pytest(folder, [*args, f"--mps-results={results}"], {"PYTHONPATH": str(folder)})
-    return {record.nodeid: record.outcome for record in read_results(results).records}
+    seconds, output = run_pytest(folder, [*args, f"--mps-results={results}"], {"PYTHONPATH": str(folder)})
+    return seconds, output, read_results(results).records
+
+
+def survey(when: str, folder: Path, args: list[str]):
+    """Print how the suite does on the device. Return the seconds of its audit, and its CPU outcomes."""
+    seconds, output, audited = run(folder, *args, "--mps-audit")
+    stopped = sum(any(site.breaks_library for site in record.sites) for record in audited)
+    failing = sum(record.outcome not in ("pass", "skip") for record in run(folder, *args, *EMULATED)[2])
+    print(f"{when}: {stopped:,} tests meet a finding, and {failing:,} fail emulated")
+    print(*(line for line in output.splitlines() if "The library computed" in line))
+    return seconds, {record.nodeid: record.outcome for record in run(folder, *args, "--device=cpu")[2]}
 
 
 def main():
@@ -27,18 +38,15 @@ def main():
     args = ["-p", "mps", "--mps-start=spawn", *given.args]
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(given.folder, Path(scratch, "suite"), ignore=shutil.ignore_patterns(".git"))
-        variables, patch = {"PYTHONPATH": str(folder)}, Path(scratch, "fix.patch")
-        cpu, emulated = outcomes(folder, *args, "--device=cpu"), outcomes(folder, *args, *EMULATED)
-        audit, _ = run_pytest(folder, [*args, "--mps-audit"], variables)
-        patching, output = run_pytest(folder, [*args, "--mps-audit", f"--mps-patch={patch}"], variables)
+        patch = Path(scratch, "fix.patch")
+        audit, before = survey("before", folder, args)
+        patching, output, _ = run(folder, *args, "--mps-audit", f"--mps-patch={patch}")
         print(output[output.index("mps, after the run") :].partition("\n")[2], patch.read_text(errors="replace"))
         print(f"audit {audit:.1f} s, with the patch {patching:.1f} s: {patching / audit:.2f}x")
-        subprocess.run(["git", "apply", "--allow-empty", patch], cwd=folder, check=True)
-        after = outcomes(folder, *args, "--device=cpu")
-        changed = [test for test in cpu if after.get(test) != cpu[test]]
-        print(f"{len(cpu) - len(changed):,} of {len(cpu):,} CPU outcomes stay", *changed, sep="\n  ")
-        for name, run in (("before", emulated), ("after", outcomes(folder, *args, *EMULATED))):
-            print(f"emulated failures {name}: {sum(outcome not in ('pass', 'skip') for outcome in run.values()):,}")
+        subprocess.run(["git", "apply", "--allow-empty", "--whitespace=nowarn", patch], cwd=folder, check=True)
+        _, after = survey("after", folder, args)
+        changed = [test for test in before if after.get(test) != before[test]]
+        print(f"{len(before) - len(changed):,} of {len(before):,} CPU outcomes stay", *changed, sep="\n  ")
 
 
 if __name__ == "__main__":

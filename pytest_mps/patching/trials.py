@@ -18,7 +18,7 @@ class Trials:
         # These pass only in a run of all tests.
         self._need_others: set[int] = set()
         # These do not pass again even there, so they prove nothing.
-        self._flaky: set[int] = set()
+        self._unsteady: set[int] = set()
 
     def run(self, changed: Mapping[str, bytes], tests: Collection[int], on_cpu: bool) -> Mapping[int, Record]:
         chosen = self.audited if self._need_others.intersection(tests) else tests
@@ -26,7 +26,7 @@ class Trials:
 
     def is_witness(self, test: int) -> bool:
         """Return whether a test passes without fixes, as far as is known."""
-        return self.audited[test].outcome == "pass" and test not in self._flaky
+        return self.audited[test].outcome == "pass" and test not in self._unsteady
 
     def worse(self, records: Mapping[int, Record], tests: Collection[int], on_cpu: bool) -> dict[int, str]:
         """Return the witnesses that do worse in some records, and how."""
@@ -38,10 +38,13 @@ class Trials:
 
     def sort_out_unsteady(self, changed: Mapping[str, bytes], tests: Collection[int], on_cpu: bool) -> bool:
         """Note the tests that do worse even with only trusted changes. Return whether there are any."""
-        unsteady = self.worse_with(changed, tests, on_cpu)
-        self._need_others.update(unsteady)
-        self._flaky.update(self.worse_with(changed, unsteady, on_cpu))
-        self._need_others -= self._flaky
+        records = self.run(changed, tests, on_cpu)
+        unsteady = self.worse(records, tests, on_cpu)
+        # A test for MPS alone skips on the CPU, whatever runs before it.
+        failing = {test for test in unsteady if test not in records or records[test].outcome != "skip"}
+        self._need_others |= failing
+        self._unsteady.update(unsteady.keys() - failing, self.worse_with(changed, failing, on_cpu))
+        self._need_others -= self._unsteady
         return bool(unsteady)
 
 
