@@ -1,5 +1,6 @@
 """Runs pytest, or with `cli` our command, in a Python that lacks what Windows lacks."""
 
+import asyncio  # noqa: F401 - it has its own code for Windows
 import importlib
 import os
 import shutil
