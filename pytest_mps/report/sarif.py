@@ -57,15 +57,12 @@ def _result(ranked: Ranked) -> dict[str, Any]:
 
 
 def _fix(remedy: Remedy) -> dict[str, Any]:
-    replacements = [
-        {
-            "deletedRegion": {"startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column},
-            "insertedContent": {"text": text},
-        }
-        for _, line, column, end_line, end_column, text in remedy.edits
-    ]
-    change = {"artifactLocation": _artifact(remedy.edits[0].path), "replacements": replacements}
-    return {"description": _text(remedy.summary), "artifactChanges": [change]}
+    by_path: dict[str, list[dict[str, Any]]] = {}
+    for path, line, column, end_line, end_column, text in remedy.edits:
+        region = {"startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column}
+        by_path.setdefault(path, []).append({"deletedRegion": region, "insertedContent": {"text": text}})
+    changes = [{"artifactLocation": _artifact(path), "replacements": edits} for path, edits in by_path.items()]
+    return {"description": _text(remedy.summary), "artifactChanges": changes}
 
 
 def _artifact(path: str) -> dict[str, str]:
