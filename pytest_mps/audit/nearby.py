@@ -36,8 +36,10 @@ class NearbyTensors:
         return self._seen.get((filename, line), Nearby())
 
     def note(self, frame: FrameType) -> None:
+        if not self._is_wanted:
+            return
         place, tried = (frame.f_code.co_filename, frame.f_lineno), (frame.f_code, frame.f_lineno)
-        if self._is_wanted and not self.at(*place).devices and self._tries[tried] < _MOST_TRIES:
+        if not self.at(*place).devices and self._tries[tried] < _MOST_TRIES:
             self._tries[tried] += 1
             self._seen[place] = _look_at(frame)
 

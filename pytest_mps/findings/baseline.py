@@ -90,8 +90,7 @@ def parse(text: str, source: str) -> Baseline:
             if not content:
                 comments += [mark + comment] if mark and mark + comment not in _HEADER else []
             elif content.lower().startswith("@torch"):
-                spans = content[len("@torch") :].split(",")
-                baseline.releases.update(release for span in spans for release in releases.parse(span))
+                baseline.releases.update(releases.read(content[len("@torch") :]))
             elif content.startswith("@"):
                 _check_format(content.split())
             else:

@@ -6,17 +6,14 @@ from importlib import resources
 from pytest_mps.model import releases
 from pytest_mps.model.releases import Release
 
+_releases = cache(releases.read)
+
 
 def read_table(name: str) -> list[tuple[list[str], frozenset[Release]]]:
     """Return the rows of a table that a script has written: some words, and then spans of releases."""
     lines = (resources.files(__package__) / name).read_text("utf-8").splitlines()
     rows = (line.split() for line in lines if not line.startswith("#"))
     return [(row[:-1], _releases(row[-1])) for row in rows]
-
-
-@cache
-def _releases(spans: str) -> frozenset[Release]:
-    return frozenset(release for span in spans.split(",") for release in releases.parse(span))
 
 
 @cache

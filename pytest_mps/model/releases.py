@@ -78,6 +78,11 @@ def written(releases: Iterable[Release]) -> str:
     return ",".join(map(str, spans_of(releases)))
 
 
+def read(spans: str) -> frozenset[Release]:
+    """Return the releases that `written` has given. Raises InputError as `parse` does."""
+    return frozenset(release for span in spans.split(",") for release in parse(span))
+
+
 def described(releases: Iterable[Release]) -> str:
     """Return where something holds, as in "torch < 2.12". Empty if that is in every known release, or in none."""
 

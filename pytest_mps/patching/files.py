@@ -56,10 +56,6 @@ class SourceFile:
         span = self.source.span_of(node)
         return self.offset(span.line, span.column), self.offset(span.end_line, span.end_column)
 
-    def code(self, node: Any) -> str:
-        start, end = self.extent(node)
-        return self.text[start:end]
-
     def replace(self, node: Any, text: str) -> list[Change]:
         return [Change(*self.extent(node), text)]
 

@@ -53,7 +53,6 @@ def _inline(site: Site, call: ast.Call, finding: Finding) -> Iterator[Fix]:
     on_device = [device.removesuffix(".device") for device in finding.devices]
     copy = ast.parse(ast.unparse(call), mode="eval").body
     assert isinstance(copy, ast.Call)
-    holders = [(copy.func, "value"), *((argument, "value") for argument in copy.keywords)]
     moved = []
 
     def on_cpu(node: ast.expr) -> ast.expr:
@@ -63,9 +62,9 @@ def _inline(site: Site, call: ast.Call, finding: Finding) -> Iterator[Fix]:
         return ast.Call(ast.Attribute(node, "cpu"), [], [])
 
     copy.args = list(map(on_cpu, copy.args))
-    for holder, field in holders:
-        if hasattr(holder, field):
-            setattr(holder, field, on_cpu(getattr(holder, field)))
+    for holder in (copy.func, *copy.keywords):
+        if hasattr(holder, "value"):
+            holder.value = on_cpu(holder.value)
     if moved:
         before = f"({ast.unparse(copy)}.to({moved[0]}.device) if {moved[0]}.is_mps else "
         yield Fix(site.file, site.file.wrap(call, before, ")"), ADDS_COPY)

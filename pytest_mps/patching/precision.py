@@ -50,7 +50,7 @@ def _as_module_moves(site: Site, registers: bool) -> list[Change]:
 
 def _device_of(site: Site, call: ast.Call) -> str:
     """Return an expression for the device of a call's result."""
-    given = keyword(call, "device") or device_argument(call, site.scope)
+    given = device_argument(call, site.scope)
     if given is not None:
         return ast.unparse(given) if is_simple(given) else site.device(call, site.statement)
     follows = receiver_of(call) if not site.scope.imported_name(call.func) else next(iter(call.args), None)
