@@ -170,7 +170,8 @@ def test_a_killed_shard_does_not_hold_the_others_back(suite, github):
         """
         import os, pathlib, signal, time
         def test_kills_the_run():
-            while "test_kills" not in pathlib.Path(os.environ["RUNNER_TEMP"], "pytest-mps/results.jsonl").read_text():
+            results = pathlib.Path(os.environ["RUNNER_TEMP"], "pytest-mps/results.jsonl")
+            while not results.exists() or "test_kills" not in results.read_text():
                 time.sleep(0.01)
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(60)
