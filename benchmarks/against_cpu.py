@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from pytest_mps.model.causes import telling_line
+from pytest_mps.model.causes import common_line
 from pytest_mps.report.results import read_results
 
 
@@ -29,7 +29,7 @@ def main():
     for before, after in ran:
         if before.outcome != after.outcome:
             place = after.site.place if after.site and after.kind != "missing-op" else ""
-            cause = after.op or telling_line(after.message, 90)
+            cause = after.op or common_line(after.message, 90)
             changed[f"{before.outcome} -> {after.outcome}, {after.kind} {place} {cause}"].append(after.nodeid)
     same = len(ran) - sum(map(len, changed.values()))
     print(f"{len(on_cpu):,} ids on the CPU, {len(pairs):,} in both runs, {len(ran):,} run in both")

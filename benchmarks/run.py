@@ -9,6 +9,7 @@ import auditing
 import manifest
 import memory
 import overheads
+import page
 import peers
 import updating
 
@@ -17,7 +18,7 @@ BENCHMARKS = {
     for function in (
         *(peers.tiny, peers.kornia, memory.memory, peers.aborting, peers.listed),
         *(overheads.inactive, overheads.scale, overheads.tracer, updating.recording, updating.importing),
-        *(auditing.audit, auditing.lint, manifest.matching),
+        *(auditing.audit, auditing.lint, manifest.matching, page.page),
     )
 }
 _PACKAGES = ("pytest", "torch", "pytest-xdist", "pytest-forked", "pytest-isolate", "pytest-isolated")

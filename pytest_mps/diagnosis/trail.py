@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_mps.diagnosis.calls import OperatorCall
-from pytest_mps.model.causes import telling_line
+from pytest_mps.model.causes import common_line
 from pytest_mps.model.crash import Crash
 
 # The width of a dtype is part of a cause.
@@ -24,7 +24,7 @@ class Failure(NamedTuple):
     def of_crash(cls, crash: Crash) -> "Failure":
         # Only an abort comes with last words. A progress bar may have left its own at the start of their line.
         last_lines = "\n".join(crash.native[-2:]) if crash.signal == "SIGABRT" else ""
-        words = re.search(r"(?i)(?:assert|error|terminat).*", telling_line(last_lines[-600:], limit=600))
+        words = re.search(r"(?i)(?:assert|error|terminat).*", common_line(last_lines[-600:], limit=600))
         return cls(crash.ending, words[0][:200] if words else "", True)
 
     @classmethod

@@ -24,7 +24,7 @@ _RUNNER = re.compile(
     r"^<(frozen |string>)|/runpy\.py$|/(_pytest|pluggy|pytest_mps|xdist|execnet|importlib)/|/pytest(/__main__\.py)?$"
 )
 _TEST_FOLDERS = frozenset(("test", "tests", "testing"))
-_CRASH_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
+FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _SOURCE_CHARS = 200
 _NOT_SOURCE = frozenset(("__pycache__", "build", "dist", "node_modules", "site-packages"))
 
@@ -59,6 +59,7 @@ class Project(dict[str, str]):
     def __init__(self, root: Path, test_patterns: Sequence[str] = ()) -> None:
         self._root = str(root)
         self._sources: dict[str, Source | None] = {}
+        self._statement = cache(self._read_statement)
         # While a patch is tried: the contents of the files that it changes, by their real paths.
         self.changed: Mapping[str, bytes] = {}
         # A suite that collects every file relies on `testpaths`, and its files are marked as they are collected.
@@ -133,25 +134,41 @@ class Project(dict[str, str]):
         if (source := self.source(filename)) is None:
             return found._replace(function=MODULE)
         function, ignored = source.scope_at(span.line).name, source.is_ignored(span.line, kind)
-        return found._replace(source=source.text_of(span.line), function=function, ignored=ignored or found.ignored)
+        found = found._replace(source=source.text_of(span.line), function=function, ignored=ignored or found.ignored)
+        return found._replace(**self._statement(filename, span.line))
+
+    def _read_statement(self, filename: str, line: int) -> dict[str, Any]:
+        """Return the fields for the whole statement at a line, if it is more than that line."""
+        if (source := self.source(filename)) is None:
+            return {}
+        text, first = source.statement_text(line)
+        return {} if text.strip() == source.text_of(line) else {"statement": text, "statement_line": first}
 
     def related(self, filename: str, line: int, what: str) -> Related:
-        return Related(self.shown(filename), line, what, self.site(filename, line).source)
+        source = self.site(filename, line).source
+        return Related(self.shown(filename), line, what, source, **self._statement(filename, line))
 
-    def innermost(self, lines: Iterable[tuple[str, int]]) -> Finding | None:
+    def _innermost(self, lines: Iterable[tuple[str, int]]) -> tuple[str, int] | None:
         """Return the project's own first line in a stack that is given from the inside out."""
-        own = (pair for pair in lines if self.is_own(pair[0]) and not pair[0].startswith("<"))
-        return next((self.site(filename, line or 0) for filename, line in own), None)
+        own = ((name, line or 0) for name, line in lines if self.is_own(name) and not name.startswith("<"))
+        return next(own, None)
 
-    def site_of_error(self, error: BaseException) -> Finding | None:
-        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        return self.innermost(reversed(frames))
-
-    def site_of_crash(self, frames: Iterable[str]) -> Finding | None:
-        return self.innermost((match[1], int(match[2])) for match in map(_CRASH_FRAME.match, frames) if match)
+    def site_in(self, stack: Iterable[str]) -> Finding | None:
+        """Return the site of a failure or crash, given its frames from the inside out."""
+        place = self._innermost((match[1], int(match[2])) for match in map(FRAME.match, stack) if match)
+        return self.site(*place)._replace(**self._statement(*place)) if place else None
 
     def site_of_caller(self) -> Finding | None:
-        return self.innermost((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+        # With no statement: this runs inside tests, and parsing would make Python forget the warnings it has shown.
+        place = self._innermost((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+        return self.site(*place) if place else None
+
+
+def stack_of(error: BaseException) -> tuple[str, ...]:
+    """Return an error's frames without the test runner's, innermost first and worded like those of a crash."""
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    own = ((code, line) for code, line in reversed(frames) if not is_runner(code.co_filename))
+    return tuple(f'File "{code.co_filename}", line {line or 0} in {code.co_name}' for code, line in own)
 
 
 def _folders_of_go_betweens() -> tuple[str, ...]:

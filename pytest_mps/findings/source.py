@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+import textwrap
 import tokenize
 import warnings
 from functools import cached_property
@@ -16,6 +17,7 @@ from pytest_mps.model.finding import Span
 UNREADABLE = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
 _IGNORE = re.compile(r"\bmps\s*:\s*ignore\b(?!-)(?:\s*\[([^]]*)\])?", re.IGNORECASE)
 _SHOWN_CHARS = 200
+_SHOWN_LINES, _STATEMENT_CHARS = 40, 1000
 
 
 class Ignore(NamedTuple):
@@ -76,6 +78,13 @@ class Source:
         while len(head) > 1 and self.text_of(head[-1])[:1] in ("", "#"):
             head = head[:-1]
         return head if line in head else range(line, line + 1)
+
+    def statement_text(self, line: int) -> tuple[str, int]:
+        """Return the statement at a line and its first line, or as much of a very long one as lies near the line."""
+        lines = self.statement_at(line)
+        first = max(lines.start, min(line - _SHOWN_LINES // 2, lines.stop - _SHOWN_LINES))
+        shown = self._lines[first - 1 : min(lines.stop - 1, first - 1 + _SHOWN_LINES)]
+        return textwrap.dedent("\n".join(text[:_STATEMENT_CHARS] for text in shown)), first
 
     def calls_at(self, line: int) -> list[ast.Call]:
         """Return the calls that include a line, the outer ones first."""

@@ -10,18 +10,19 @@ import pytest
 
 from pytest_mps.guard import green
 from pytest_mps.guard.launcher import Launcher
-from pytest_mps.guard.ledger import JournalLedger, Ledger
+from pytest_mps.guard.ledger import JournalLedger
 from pytest_mps.guard.restart import INTERRUPTED
-from pytest_mps.guard.result_file import ResultFile
+from pytest_mps.guard.result_file import Ending, ResultFile
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.paths import shown_path
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
-from pytest_mps.model.run_info import Fault, RunInfo, Stop
+from pytest_mps.model.run_info import Fault, Notes, RunInfo, Stop
 from pytest_mps.process.signals import Signals
 from pytest_mps.protocol import events as e
 from pytest_mps.protocol.run_dir import RUN_FINISHED, RUN_STARTED, RunDir
 from pytest_mps.report import publishing
+from pytest_mps.report.results import Results
 from pytest_mps.report.wording import FAULTS, describe_change, listing, why_unexplained
 
 _OK, _FAILED = pytest.ExitCode.OK.value, pytest.ExitCode.TESTS_FAILED.value
@@ -85,19 +86,10 @@ class Finisher:
                 self._say_unchanged(self._run_started)
             if (stop := late_stop or stop) and stop != INTERRUPTED:
                 faults.append(Fault("<session>::<stopped>", "stopped", stop.message))
-            finished = run_finished is not None and run_finished.ran_all and not stop
-            late_stop = self._publish(self._run_started, faults, finished, own_stop is None) or late_stop
+            ending = _ending(late_stop.code if late_stop else code, faults, run_finished, is_stopped=bool(stop))
+            late_stop = self._publish(self._run_started, file, ending, own_stop is None) or late_stop
             code = late_stop.code if late_stop else code
-            info, whole = (
-                run_finished.info if run_finished else RunInfo(),
-                finished and run_finished and run_finished.whole,
-            )
-            about = {
-                "whole": bool(whole),
-                "dealing": info.scope.dealing,
-                **({"moves": info.moves} if info.moves else {}),
-            }
-            file.end(faults, finished, exit_code=code, **about)
+            file.end(ending._replace(exit_code=code))
             self._say((failure.message for failure in (late_stop, file.failure) if failure), red=True)
             return file.failure.code if file.failure else code
 
@@ -129,14 +121,15 @@ class Finisher:
     def _say_unchanged(self, run_started: e.RunStarted) -> None:
         self._say([f"The run did not finish, so {self._manifest_name(run_started)} was not changed."], bold=True)
 
-    def _publish(self, run_started: e.RunStarted, faults: list[Fault], finished: bool, has_junit: bool) -> Stop | None:
+    def _publish(self, run_started: e.RunStarted, file: ResultFile, ending: Ending, has_junit: bool) -> Stop | None:
         """Write our reports, and add to JUnit XML what pytest has not seen."""
         try:
-            if run_started.junit and (unreported := green.unreported(self.ledger, faults)):
+            if run_started.junit and (unreported := green.unreported(self.ledger, ending.faults)):
                 from pytest_mps.report import junit
 
                 junit.add_errors(Path(run_started.junit), unreported, is_of_this_run=has_junit)
-            _write_reports(run_started, self.ledger, faults, finished)
+            if run_started.settings.report or publishing.step_summary_path():
+                _write_reports(file.as_results(ending), run_started.settings.report)
         except InputError as error:
             return Stop(str(error))
         return None
@@ -223,20 +216,17 @@ def _diagnoses(records: list[Record]) -> Iterator[str]:
             yield from (f"  {line}" for line in record.diagnosis)
 
 
-def _write_reports(run_started: e.RunStarted, ledger: Ledger, faults: list[Fault], finished: bool) -> None:
-    if not (run_started.settings.report or publishing.step_summary_path()):
-        return
-    from pytest_mps.report.digest import Digest
-    from pytest_mps.report.ranking import Ranking
-    from pytest_mps.report.results import current_commit
+def _ending(code: int, faults: list[Fault], run_finished: e.RunFinished | None, is_stopped: bool) -> Ending:
+    if run_finished is None:
+        return Ending(code, faults, False, False, RunInfo(), Notes())
+    finished = run_finished.ran_all and not is_stopped
+    return Ending(code, faults, finished, finished and run_finished.whole, run_finished.info, run_finished.notes)
 
-    warnings = [] if finished else ["the run did not finish"]
-    digest = Digest(Ranking(run_started.settings.audit), faults=faults, warnings=warnings)
-    digest.commits.update(filter(None, current_commit(Path(run_started.rootdir))[:1]))
-    for result in ledger.results:
-        digest.add(result.record)
-    if ledger.review:
-        digest.sites.apply(ledger.review)
-    if run_started.settings.report:
-        publishing.write_report(digest, run_started.settings.report)
+
+def _write_reports(results: Results, path: Path | None) -> None:
+    from pytest_mps.report.combining import digest_of
+
+    digest = digest_of([results])
+    if path:
+        publishing.write_report(digest, path)
     publishing.append_step_summary(digest)

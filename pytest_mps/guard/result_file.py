@@ -1,15 +1,30 @@
 """The result file, which the guard keeps in step with the run."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_mps.guard.ledger import Ledger
 from pytest_mps.manifest.matching import file_id
-from pytest_mps.model.run_info import Fault, Stop
+from pytest_mps.model.run_info import Fault, Notes, RunInfo, Stop
 from pytest_mps.protocol import events as e
-from pytest_mps.report.results import ResultWriter, current_commit
+from pytest_mps.report.results import Results, ResultWriter
 from pytest_mps.system import files
+from pytest_mps.system.git import current_commit
+
+
+class Ending(NamedTuple):
+    """How a run has ended."""
+
+    exit_code: int
+    faults: list[Fault]
+    # Every test has a result; and besides, nothing was left out.
+    finished: bool
+    whole: bool
+    info: RunInfo
+    notes: Notes
 
 
 class ResultFile:
@@ -31,17 +46,26 @@ class ResultFile:
             self._write_to_path(self._start)
         self._write(self._write_new_tests)
 
+    @cached_property
+    def _commit(self) -> tuple[str, int]:
+        return current_commit(self._run_started.rootdir)
+
+    def _selected(self) -> Counter[str]:
+        return Counter(file_id(self._ledger.nodeids[test]) for test in self._ledger.wanted.elements())
+
     def _start(self, path: Path) -> None:
-        commit, commit_time = current_commit(Path(self._run_started.rootdir))
-        settings = self._run_started.settings
-        about: dict[str, object] = {
-            "commit": commit,
+        run, settings = self._run_started, self._run_started.settings
+        about = {
+            "commit": self._commit[0] or None,
             "shard": settings.shard,
             "exact": settings.exact,
             "audit": settings.audit,
+            "update": settings.update,
+            "commit_time": self._commit[1] or None,
+            "started": round(run.began, 3),
+            "selected": self._selected(),
+            "command": run.command._asdict(),
         }
-        selected = Counter(file_id(self._ledger.nodeids[test]) for test in self._ledger.wanted.elements())
-        about |= {"commit_time": commit_time, "started": round(self._run_started.began, 3), "selected": selected}
         self._writer, self._written = ResultWriter(path, self._ledger.environments, **about), 0
 
     def _write_new_tests(self, writer: ResultWriter) -> None:
@@ -56,14 +80,37 @@ class ResultFile:
         self._writer = None
         self.follow()
 
-    def end(self, faults: Sequence[Fault], finished: bool, **about: object) -> None:
+    def as_results(self, ending: Ending) -> Results:
+        """Return the run as it would be read from its file, for its own reports. A shard is taken by itself."""
+        run, ledger = self._run_started, self._ledger
+        return Results(
+            "the run",
+            commit=self._commit[0],
+            records=[result.record for result in ledger.results],
+            faults=ending.faults,
+            finished=ending.finished,
+            audit=run.settings.audit,
+            review=ledger.review,
+            moves=ending.info.moves,
+            selected=self._selected(),
+            running=ledger.unfinished,
+            command=run.command,
+            update=run.settings.update,
+            exit_code=ending.exit_code,
+            notes=ending.notes._replace(passing=(), unmatched=()) if run.settings.shard else ending.notes,
+        )
+
+    def end(self, ending: Ending) -> None:
+        about = {"finished": ending.finished, "exit_code": ending.exit_code, "whole": ending.whole}
+        running = [] if ending.finished else self._ledger.unfinished
+        if_any = {"moves": ending.info.moves, "running": running, **ending.notes._asdict()}
+
         def write_end(writer: ResultWriter) -> None:
-            for fault in faults:
+            for fault in ending.faults:
                 writer.fault(*fault)
             if self._ledger.review:
                 writer.review(self._ledger.review)
-            running = {} if finished or not self._ledger.unfinished else {"running": self._ledger.unfinished}
-            writer.end(finished=finished, **about, **running)
+            writer.end(**about, dealing=ending.info.scope.dealing, **{k: v for k, v in if_any.items() if v})
 
         self._write(write_end)
 

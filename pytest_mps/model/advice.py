@@ -15,14 +15,15 @@ _ALLOCATION = re.compile(
 )
 
 
-def next_step(message: str) -> str:
-    """Return the advice for an error message."""
-    return special_advice(message) or KINDS[classify(message).kind].next_step
+def next_step(message: str, kind: str = "") -> str:
+    """Return the advice for an error message. Give its `kind` if that is known."""
+    kind = kind if kind in KINDS else classify(message).kind
+    return special_advice(message, kind) or KINDS[kind].next_step
 
 
-def special_advice(message: str) -> str:
+def special_advice(message: str, kind: str = "") -> str:
     """Return advice that fits a message better than that of its kind, if there is some."""
-    kind, text = classify(message).kind, "\n".join(plain_lines(message))
+    kind, text = kind or classify(message).kind, "\n".join(plain_lines(message))
     if kind == "out-of-memory" and _is_far_from_the_limit(text):
         return _NO_GPU
     return next((advice for pattern, advice in KINDS[kind].special if re.search(pattern, text, re.I | re.M)), "")

@@ -77,9 +77,13 @@ def fatal_signal(text: str) -> str:
     return next((name for words, name in _FATAL_SIGNALS.items() if f"Fatal Python error: {words}" in text), "")
 
 
-def telling_line(message: str, limit: int = 200) -> str:
-    """Return the line of native output that says why, without the paths and numbers that differ from case to case."""
+def telling_line(message: str) -> str:
+    """Return the line of native output that says why, without its folders."""
     lines = without_colour(message).strip().splitlines() or [""]
     telling = (line for line in reversed(lines) if re.search(r"assert|error|terminat", line, re.IGNORECASE))
-    line = next(telling, lines[-1])
-    return re.sub(r"\b(?:0x[0-9a-f]+|\d+)\b", "N", re.sub(r"(?<!\S)/\S*/", "", line))[:limit]
+    return re.sub(r"(?<!\S)/\S*/", "", next(telling, lines[-1]))
+
+
+def common_line(message: str, limit: int = 200) -> str:
+    """Return the telling line without the numbers that differ from case to case."""
+    return re.sub(r"\b(?:0x[0-9a-f]+|\d+)\b", "N", telling_line(message))[:limit]

@@ -35,6 +35,8 @@ class Related(NamedTuple):
     source: str = ""
     # As for a finding.
     devices: tuple[str, ...] = ()
+    statement: str = ""
+    statement_line: int = 0
 
 
 class Edit(NamedTuple):
@@ -89,7 +91,7 @@ class Finding(NamedTuple):
     finder: str = ""
     # The lint cannot be sure of it.
     suspicion: bool = False
-    # The baseline lists it.
+    # The baseline lists it, or the manifest lists every test that fails at it.
     known: bool = False
     # The known releases of torch in which it holds. Empty if it does not depend on them.
     releases: tuple[str, ...] = ()
@@ -98,6 +100,9 @@ class Finding(NamedTuple):
     devices: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
     is_float64: bool = False
+    # The whole statement and its first line, if it has more lines than `source`.
+    statement: str = ""
+    statement_line: int = 0
     remedy: Remedy | None = None
 
     @property
@@ -132,17 +137,18 @@ class Finding(NamedTuple):
         """Return one finding for two of one identity. It holds wherever either does, with the newer one's cause."""
         releases = tuple(dict.fromkeys((*self.releases, *other.releases))) if self.releases and other.releases else ()
         kept = max(self, other, key=lambda one: (not one.suspicion, max(map(Release.of, one.releases), default=NEWEST)))
+        kept = kept._replace(known=self.known and other.known)
         # A suspicion adds no release to what is certain.
         return kept._replace(releases=releases) if self.suspicion == other.suspicion else kept
 
     def to_json(self) -> dict[str, Any]:
         """Return what a result file holds of it. The tensors at hand matter only while a patch is made."""
-        origins = [origin._asdict() for origin in self.origins]
+        origins = [origin._replace(devices=())._asdict() for origin in self.origins]
         data = self._replace(devices=(), on_cpu=(), is_float64=False)._asdict()
-        data["origins"] = [{name: value for name, value in origin.items() if name != "devices"} for origin in origins]
+        data["origins"] = [_without_blanks(origin) for origin in origins]
         if self.remedy:
             data["remedy"] = self.remedy._asdict() | {"edits": [edit._asdict() for edit in self.remedy.edits]}
-        return {name: value for name, value in data.items() if value or name == "line"}
+        return _without_blanks(data)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Finding":
@@ -153,6 +159,10 @@ class Finding(NamedTuple):
         releases = tuple(map(str, data.get("releases", ())))
         finding: Finding = checked(cls, {**data, "origins": origins, "releases": releases, "remedy": remedy})
         return finding
+
+
+def _without_blanks(data: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if value or name == "line"}
 
 
 def joined(findings: Iterable[Finding]) -> list[Finding]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 class Kind(NamedTuple):
     """What we say about failures of one kind."""
 
+    # Why it breaks.
+    why: str
     next_step: str
     # What to change on the line of source, if that differs from the next step.
     fix: str | None = None
@@ -64,57 +66,92 @@ _OTHER_DTYPES = (
 )
 
 KINDS = {
-    "metal-assertion": Kind("Metal aborted on these arguments. Get a reproducer with --mps-diagnose and report it."),
+    "metal-assertion": Kind(
+        "Metal or MPS ended the process, on a failed assertion or an uncaught exception.",
+        "Metal aborted on these arguments. Get a reproducer with --mps-diagnose and report it.",
+    ),
     "graph-compile": Kind(
+        "A graph or shader for the GPU did not compile.",
         "The graph or shader did not compile. Look for mixed dtypes in one operator; on a virtual GPU, try another "
         "macOS image or torch release.",
         may_break_device=True,
     ),
     "missing-op": Kind(
+        "torch has no MPS kernel for this operator, so the call raises NotImplementedError.",
         "MPS has no kernel for it. Try a newer torch or PYTORCH_ENABLE_MPS_FALLBACK=1, and ask for the operator at "
         "https://github.com/pytorch/pytorch/issues/141287.",
         "MPS has no kernel for it. Do this step on the CPU and move the result back: f(x.cpu()).to(x.device)",
     ),
-    "cpu-fallback": Kind("It ran on the CPU, which is right but slow. Try a newer torch, or avoid the operator."),
+    "cpu-fallback": Kind(
+        "torch has no MPS kernel for this operator, so it copies the tensors to the CPU and back.",
+        "It ran on the CPU, which is right but slow. Try a newer torch, or avoid the operator.",
+    ),
     "unsupported-dtype": Kind(
+        "MPS has no float64 or complex128, and some of its kernels lack other dtypes.",
         "MPS lacks this dtype here. Use float32, or skip the dtype on MPS.",
         "Use a dtype that MPS has, such as float32, or do this step on the CPU: f(x.cpu()).to(x)",
         (_AUTOCAST, *_OTHER_DTYPES),
     ),
     "unsupported-argument": Kind(
-        "The MPS kernel does not take this size or mode. Change it, or run the call on the CPU.", special=(_AUTOCAST,)
+        "The MPS kernel takes fewer sizes and modes than the CPU's.",
+        "The MPS kernel does not take this size or mode. Change it, or run the call on the CPU.",
+        special=(_AUTOCAST,),
     ),
     "out-of-memory": Kind(
-        "Use smaller inputs or fewer workers. In a test run, --mps-max-memory replaces a process that has grown."
+        "An allocation failed.",
+        "Use smaller inputs or fewer workers. In a test run, --mps-max-memory replaces a process that has grown.",
     ),
     "device-mismatch": Kind(
+        "Tensors or generators of different devices meet, or a tensor on the device goes to NumPy.",
         "A tensor or generator is on another device. Create it with device=, or move it with .to().",
         "Make the tensor with device=x.device, or register it as a buffer of its module.",
         _WRONG_DEVICE,
     ),
     "gpu-fault": Kind(
+        "The GPU dropped or aborted the work.",
         "The GPU dropped the work, so results are garbage. Check indices and sizes, and isolate the test.",
         may_break_device=True,
     ),
-    "bad-fork": Kind("The GPU was used across a fork. Use --mps-start=spawn, and the spawn context for workers."),
-    "wrong-result": Kind("The numbers differ. Find the operator with --mps-compare, and check the tolerance."),
+    "bad-fork": Kind(
+        "Metal does not survive a fork.",
+        "The GPU was used across a fork. Use --mps-start=spawn, and the spawn context for workers.",
+    ),
+    "wrong-result": Kind(
+        "The numbers are not those that were expected.",
+        "The numbers differ. Find the operator with --mps-compare, and check the tolerance.",
+    ),
     "framework-error": Kind(
-        "The error is TensorFlow's or JAX's. Match the Metal plugin's version to the framework's, or run on the CPU."
+        "The Metal backend of TensorFlow or JAX raised an error.",
+        "The error is TensorFlow's or JAX's. Match the Metal plugin's version to the framework's, or run on the CPU.",
     ),
     "hard-coded-cuda": Kind(
-        "A Mac has no CUDA. Take the device from an input or from the caller: y.to(x.device) in place of y.cuda()."
+        "This asks for CUDA, which a Mac lacks.",
+        "A Mac has no CUDA. Take the device from an input or from the caller: y.to(x.device) in place of y.cuda().",
     ),
     "device-picker": Kind(
+        "This chooses between CUDA and the CPU only.",
         "It never picks MPS, so a Mac computes on the CPU or mixes devices. Follow an input with x.device, or write: "
-        'torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")'
+        'torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")',
     ),
     "cuda-autocast": Kind(
-        "CUDA's autocast has no effect on MPS. Name the tensor's device: torch.autocast(x.device.type, ...)"
+        "This switches on autocast for CUDA only.",
+        "CUDA's autocast has no effect on MPS. Name the tensor's device: torch.autocast(x.device.type, ...)",
     ),
-    "cuda-package": Kind("The package needs CUDA. Import it in a try block, and fall back to torch's own operators."),
-    "load-location": Kind('A file that was saved from CUDA does not load on a Mac. Pass map_location="cpu".'),
-    "device-error": Kind("The library raises this only on the device. Make it accept a device such as mps:0."),
-    "unused-ignore": Kind("Remove the comment, or correct the rule that it names."),
-    "unreadable": Kind("Nothing in this file was checked. Fix it, or use a Python that can read it."),
-    "other": Kind("No known MPS cause. See whether it also happens on the CPU.", "", (*_WRONG_DEVICE, _AUTOCAST)),
+    "cuda-package": Kind(
+        "This package has no build for a Mac.",
+        "The package needs CUDA. Import it in a try block, and fall back to torch's own operators.",
+    ),
+    "load-location": Kind(
+        "torch.load puts each tensor on the device that it was saved from.",
+        'A file that was saved from CUDA does not load on a Mac. Pass map_location="cpu".',
+    ),
+    "device-error": Kind(
+        "This raises on the device, and not in the same test on the CPU.",
+        "The library raises this only on the device. Make it accept a device such as mps:0.",
+    ),
+    "unused-ignore": Kind("This comment accepts no finding.", "Remove the comment, or correct the rule that it names."),
+    "unreadable": Kind(
+        "This file does not parse.", "Nothing in this file was checked. Fix it, or use a Python that can read it."
+    ),
+    "other": Kind("", "No known MPS cause. See whether it also happens on the CPU.", "", (*_WRONG_DEVICE, _AUTOCAST)),
 }

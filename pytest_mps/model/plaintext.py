@@ -2,7 +2,7 @@
 
 import re
 
-_COLOUR = re.compile(r"(?:\x1b|\^\[|␛|\ufffd)\[[0-9;?]*[A-Za-z]")
+_COLOUR = re.compile(r"(?:\x1b|\^\[|␛|\ufffd)\[[0-9;:?]*[A-Za-z]")
 _COMMAND_START = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
 
 
@@ -16,10 +16,15 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def readable(text: str) -> str:
+    """Return a message as a terminal would show it: tabs as spaces, and no colour. Other controls are escaped."""
+    return "\n".join(map(printable, re.split(r"\r\n?|\n", without_colour(text).expandtabs(4))))
+
+
 def no_commands(text: str) -> str:
     """Escape what GitHub Actions would take for a command, such as `::error::` or `##[error]`."""
     return _COMMAND_START.sub(r"\1\\:", text.replace("\r", "\n")).replace("##[", "##\\[")
 
 
 def inert(line: str) -> str:
-    return no_commands(printable(line))
+    return no_commands(printable(without_colour(line).expandtabs(4)))

@@ -38,7 +38,7 @@ class Record(NamedTuple):
     kind: str = ""
     op: str = ""
     message: str = ""
-    # The test's own Python frames at a crash or timeout, innermost first.
+    # The Python frames under the test at a failure, crash or timeout, innermost first.
     stack: tuple[str, ...] = ()
     # Operators that ran on the CPU instead.
     fallbacks: tuple[str, ...] = ()
@@ -63,6 +63,12 @@ class Record(NamedTuple):
     has_xfail_mark: bool = False
     # The skips and xfails that --mps-unskip has lifted, each as `lifted_skip` gives it.
     unskipped: tuple[str, ...] = ()
+    # The manifest's line for it.
+    entry: str = ""
+    # The reason of the suite's own skip or xfail.
+    reason: str = ""
+    # It passed or stopped under the suite's own xfail, so pytest counts it as xpassed or xfailed.
+    under_xfail: bool = False
 
     @property
     def observed(self) -> str:

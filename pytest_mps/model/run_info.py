@@ -73,3 +73,26 @@ class RunInfo:
             runs_ahead=self.runs_ahead and other.runs_ahead,
             moves=self.moves or other.moves,
         )
+
+
+class Notes(NamedTuple):
+    """What a run shows beyond the outcomes of single tests."""
+
+    # The lines of entries that cover several tests, all of which have passed.
+    passing: tuple[str, ...] = ()
+    # The lines of entries that matched no test.
+    unmatched: tuple[str, ...] = ()
+    # A sentence for each environment that no `@env` line names.
+    borrowed: tuple[str, ...] = ()
+    # Each file that was skipped as a whole, which pytest counts as one skip, with the reason.
+    skipped_files: tuple[str, ...] = ()
+
+
+class Command(NamedTuple):
+    """What it takes to run one of a run's tests again."""
+
+    # Those that were typed, without paths and without those that write outputs.
+    options: tuple[str, ...]
+    # Where pytest was started, and what node ids are relative to.
+    folder: str = ""
+    rootdir: str = ""

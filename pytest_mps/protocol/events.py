@@ -9,7 +9,7 @@ from pytest_mps.model.finding import Finding
 from pytest_mps.model.plaintext import without_colour
 from pytest_mps.model.probe import ProbeResult
 from pytest_mps.model.records import Record
-from pytest_mps.model.run_info import Fault, RunInfo
+from pytest_mps.model.run_info import Command, Fault, Notes, RunInfo
 from pytest_mps.protocol.launch import KnownCrash
 from pytest_mps.protocol.settings import Settings
 from pytest_mps.protocol.status import Stage
@@ -34,6 +34,7 @@ class RunStarted(NamedTuple):
     drawn: dict[str, object]
     # Where pytest writes JUnit XML, if it does.
     junit: str
+    command: Command
 
 
 class Collection(NamedTuple):
@@ -61,6 +62,7 @@ class RunFinished(NamedTuple):
     # Whether any report failed, and whether a plugin failed the run without one, as for a coverage threshold.
     reports_failed: bool
     others_failed: bool
+    notes: Notes
 
 
 class Error(NamedTuple):
@@ -71,6 +73,7 @@ class Error(NamedTuple):
     # It came from the teardown of a session-, module- or class-scoped fixture, so it is not this test's.
     of_scoped_fixture: bool = False
     site: Finding | None = None
+    stack: tuple[str, ...] = ()
 
 
 class SavedDivergence(NamedTuple):

@@ -9,6 +9,7 @@ from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.records import Record
 from pytest_mps.model.review import combined
+from pytest_mps.model.run_info import Notes
 from pytest_mps.report.digest import Digest
 from pytest_mps.report.history import Commit, by_commit, history_of
 from pytest_mps.report.ranking import Ranking
@@ -80,23 +81,44 @@ def runs_of(results: Sequence[Results]) -> list[Run]:
 def digest_of(results: Sequence[Results]) -> Digest:
     """Return the digest of the newest commit's results, with the history if there are older ones."""
     commits = by_commit(results)
-    digest = _digest_of_one_commit(commits[-1])
+    runs, audits = ([result for result in commits[-1] if result.audit == audit] for audit in (False, True))
+    digest = _digest_of_one_commit(runs or audits)
+    digest.audit = _digest_of_one_commit(audits) if runs and audits else None
     if len(commits) > 1:
         digest.history = history_of([Commit(group, not what_is_missing(group)) for group in commits])
     return digest
 
 
 def _digest_of_one_commit(results: Sequence[Results]) -> Digest:
-    digest = Digest(Ranking(audit=any(result.audit for result in results)))
-    seen = set()
+    digest = Digest(Ranking(audit=any(result.audit for result in results)), notes=_notes(results))
+    earlier: set[object] = set()
     for result in sorted(results, key=lambda result: result.name):
         digest.commits.update(filter(None, [result.commit]))
         digest.faults += result.faults
-        for record in result.records:
-            if (record.environment, record.nodeid, record.observed) not in seen:
-                seen.add((record.environment, record.nodeid, record.observed))
-                digest.add(record)
+        digest.moves |= result.moves
+        # What two files both have counts once. Within one, a test counts as often as pytest ran it.
+        keys = [(record.environment, record.nodeid, record.observed, record.verdict) for record in result.records]
+        for key, record in zip(keys, result.records, strict=True):
+            if key not in earlier:
+                digest.add(record, result.command)
+        earlier.update(keys)
     if reviews := [result.review for result in results if result.review]:
         digest.sites.apply(combined(reviews))
     digest.warnings += what_is_missing(results)
+    digest.exit_codes = {result.exit_code for result in results if result.exit_code is not None}
+    digest.updated = all(result.update and result.exit_code == 0 for result in results)
     return digest
+
+
+def _notes(results: Sequence[Results]) -> Notes:
+    """Return the notes that hold for all the files. A shard by itself shows nothing about an entry."""
+    borrowed = tuple(dict.fromkeys(line for result in results for line in result.notes.borrowed))
+    skipped = tuple(dict.fromkeys(line for result in results for line in result.notes.skipped_files))
+    if what_is_missing(results):
+        return Notes(borrowed=borrowed, skipped_files=skipped)
+    records = [record for result in results for record in result.records]
+    failing = {record.entry for record in records if record.outcome not in ("pass", "skip")}
+    passing = {line for result in results for line in result.notes.passing} - failing
+    # In a matrix, a test may exist in one environment only.
+    unmatched = set.intersection(*(set(result.notes.unmatched) for result in results))
+    return Notes(tuple(sorted(passing)), tuple(sorted(unmatched)), borrowed, skipped)

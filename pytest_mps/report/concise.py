@@ -4,9 +4,16 @@ from collections.abc import Iterator
 
 from pytest_mps.model.plaintext import inert
 from pytest_mps.report.digest import Digest
-from pytest_mps.report.ranking import KNOWN, SUSPICIONS, TO_FIX, UNUSED, Ranking
+from pytest_mps.report.ranking import FALLBACKS, KNOWN, KNOWN_FAILURES, SUSPICIONS, TO_FIX, UNUSED, Ranking
 
-_SUFFIXES = {TO_FIX: "", KNOWN: " (known)", SUSPICIONS: " (suspicion)", UNUSED: ""}
+_SUFFIXES = {
+    TO_FIX: "",
+    KNOWN: " (known)",
+    KNOWN_FAILURES: " (known)",
+    FALLBACKS: "",
+    SUSPICIONS: " (suspicion)",
+    UNUSED: "",
+}
 
 
 def lines(ranking: Ranking, with_known: bool = True) -> Iterator[str]:
@@ -23,6 +30,8 @@ def lines(ranking: Ranking, with_known: bool = True) -> Iterator[str]:
 
 
 def render(digest: Digest) -> str:
-    problems = [*digest.warnings, *(f"{fault.nodeid} {fault.headline}" for fault in digest.faults)]
-    head = [f"# {digest.title}", *(f"# Incomplete: {problem}" for problem in problems)]
-    return "".join(f"{inert(line)}\n" for line in (*head, *lines(digest.sites)))
+    text = [f"# {digest.title}"]
+    for part in digest.parts:
+        problems = [*part.warnings, *(f"{fault.nodeid} {fault.headline}" for fault in part.faults)]
+        text += [*(f"# Incomplete: {problem}" for problem in problems), *lines(part.sites)]
+    return "".join(f"{inert(line)}\n" for line in text)

@@ -1,58 +1,57 @@
-"""The report as one page that needs no network. Its template is in `page/`."""
+"""The report as one page that needs no network. Its parts are in `page/`."""
 
 import base64
 import hashlib
+import json
 from importlib import resources
-from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from pytest_mps.model.plaintext import printable
-from pytest_mps.model.records import Record
-from pytest_mps.model.review import by_status
+from pytest_mps.report import page
 from pytest_mps.report.digest import TOTALS, Digest
-from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_happened
+from pytest_mps.report.page.columns import columns_of
+from pytest_mps.report.page.sections import causes_of, sections_of
+from pytest_mps.report.page.tests import rows_of_tests
+from pytest_mps.report.statuses import STATUSES
+from pytest_mps.report.verdict import verdict_of
+from pytest_mps.report.wording import EMULATED, count
 
-_BARS = 12
-_OPEN_SITES = 20
-_FACETS = ("outcome", "kind", "status", "environment")
-
-
-class _Row(NamedTuple):
-    nodeid: str
-    outcome: str
-    # What the page's filters choose by.
-    facets: dict[str, str]
-    details: list[str]
+# The page reads its tests in parts of this many, and answers the user between them.
+_PART = 2000
 
 
 def render(digest: Digest) -> str:
-    crashes, operators, failures = digest.crashes(), digest.missing_operators(), digest.other_failures()
-    changes = {title: [f"{r.nodeid}  {what_happened(r)}" for r in rs] for title, rs in digest.changes().items()}
-    tests, script = list(map(_row, digest.all())), _read("page.js")
+    columns, causes, script = columns_of(digest), causes_of(digest), _read("page.js")
+    tests = rows_of_tests(columns, causes)
+    about = {
+        "sections": sections_of(digest, causes),
+        "columns": [{"label": printable(label), "name": printable(str(where))} for _, where, label in columns],
+        "statuses": STATUSES,
+        # Otherwise a test's id says where it ran, as with --device=cpu,mps.
+        "sharesTests": any(len({result["column"] for result in test["results"]}) > 1 for test in tests),
+    }
     return _template().render(
         digest=digest,
-        commits=[commit[:12] for commit in sorted(digest.commits)],
-        bars=sorted([*crashes, *operators, *failures], key=lambda group: -group.tests)[:_BARS],
-        changes=changes,
-        sections={
-            "Crashes and timeouts by cause": crashes,
-            "Missing operators": operators,
-            "Operators that fall back to the CPU": digest.fallbacks(),
-            "Other failures by kind": failures,
-            UNCHECKED: digest.unchecked(),
-        },
-        tests=tests,
-        choices={facet: sorted({test.facets[facet] for test in tests} - {""}) for facet in _FACETS},
-        style=_read("page.css"),
-        script=script,
+        verdicts=[(part, verdict_of(part)) for part in digest.parts],
+        commits=sorted({commit[:12] for part in digest.parts for commit in part.commits}),
+        columns=[(column, column.digest.status_totals(column.environment)) for column in columns],
+        about=_as_data(about),
+        tests=[_as_data(tests[start : start + _PART]) for start in range(0, len(tests), _PART)],
+        style=Markup(_read("page.css")),
+        script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
+def _as_data(value: object) -> Markup:
+    """Return JSON for a script element, which nothing in it can end."""
+    return Markup(json.dumps(value, separators=(",", ":")).replace("<", "\\u003c"))
+
+
 def _read(name: str) -> str:
-    return (resources.files(__package__) / "page" / name).read_text("utf-8")
+    return (resources.files(page) / name).read_text("utf-8")
 
 
 def _template() -> jinja2.Template:
@@ -62,20 +61,6 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
-    environment.filters.update(thousands="{:,}".format, percent_of=lambda part, whole: f"{100 * part / whole:.1f}")
-    constants = {
-        "EMULATED": EMULATED,
-        "OPEN_SITES": _OPEN_SITES,
-        "TOTALS": TOTALS,
-        "count": count,
-        "by_status": by_status,
-    }
+    environment.filters["thousands"] = "{:,}".format
+    constants = {"EMULATED": EMULATED, "STATUSES": STATUSES, "TOTALS": TOTALS, "count": count}
     return environment.from_string(_read("page.html"), constants)
-
-
-def _row(record: Record) -> _Row:
-    status = "changed" if record.stale else {"failed": "new", "xfailed": "known"}.get(record.verdict, record.verdict)
-    facets = dict(zip(_FACETS, (record.outcome, record.kind, status, str(record.environment)), strict=True))
-    details = [facets["environment"], *record.retried, *record.message.splitlines(), *record.stack, *record.diagnosis]
-    details += [f"falls back: {op}" for op in record.fallbacks]
-    return _Row(record.nodeid, what_happened(record), facets, details)

@@ -9,6 +9,8 @@ from pytest_mps.model.records import Record
 from pytest_mps.model.review import by_status
 from pytest_mps.report.digest import TOTALS, Digest, Group
 from pytest_mps.report.history import Row
+from pytest_mps.report.statuses import FIXED, KNOWN, NEW
+from pytest_mps.report.verdict import verdict_of
 from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_happened
 
 # GitHub takes 65,536 characters in an issue or pull request, and 1 MiB in a step summary.
@@ -26,9 +28,13 @@ def code(text: str) -> str:
 def render(digest: Digest) -> str:
     """Return the report as Markdown, with every list shortened alike until it fits."""
     rows = 500
-    while len((text := "\n".join(_Page(digest, rows).lines()) + "\n").encode()) > MAX_BYTES and rows:
+    while len((text := _text(digest, rows)).encode()) > MAX_BYTES and rows:
         rows //= 2
     return text
+
+
+def _text(digest: Digest, rows: int) -> str:
+    return "\n".join("".join(f"{line}\n" for line in _Page(part, rows).lines()) for part in digest.parts)
 
 
 class _Page:
@@ -39,15 +45,15 @@ class _Page:
 
     def lines(self) -> Iterator[str]:
         digest = self._digest
-        yield f"# {digest.title}"
+        verdict = verdict_of(digest)
+        yield from (f"# {digest.title}", "", f"**{verdict.word}. {verdict.text}**")
         if digest.emulated:
             yield from ("", EMULATED)
         if digest.commits:
             yield from ("", f"Commit {', '.join(code(commit[:12]) for commit in sorted(digest.commits)[:5])}.")
         if digest.warnings:
             yield from ("", "**Incomplete:**", "", *self._list([code(text) for text in digest.warnings]))
-        if digest.sites.audit and (digest.is_complete or digest.sites.to_fix):
-            yield from ("", f"**{digest.sites.verdict()}**")
+        yield from (line for note in digest.notes.borrowed[: self._rows] for line in ("", code(note)))
         yield from self._faults()
         yield from self._totals()
         yield from self._history()
@@ -73,11 +79,14 @@ class _Page:
     def _totals(self) -> Iterator[str]:
         if not self._digest.totals and self._digest.sites.review:
             return
-        yield from ("", f"| Environment | {' | '.join(TOTALS)} |", "|---|" + "---:|" * len(TOTALS))
+        statuses = () if self._digest.sites.audit else (NEW, KNOWN, FIXED)
+        columns = (*TOTALS, *statuses)
+        yield from ("", f"| Environment | {' | '.join(columns)} |", "|---|" + "---:|" * len(columns))
         environments = self._digest.environments()
         for environment, totals in environments[: self._rows]:
             name = code(str(environment)).replace("|", "\\|")
-            yield f"| {name} | {' | '.join(f'{totals[outcome]:,}' for outcome in TOTALS)} |"
+            numbers = {outcome: totals[outcome] for outcome in TOTALS} | self._digest.status_totals(environment)
+            yield f"| {name} | {' | '.join(f'{numbers[column]:,}' for column in columns)} |"
         yield from self._left_out(len(environments), "environments")
 
     def _history(self) -> Iterator[str]:
@@ -97,7 +106,7 @@ class _Page:
     def _sites(self) -> Iterator[str]:
         for heading, sites in self._digest.sites.sections().items():
             rows = [
-                f"{code(ranked.site.place)}: {code(ranked.cause)}, {count(len(ranked.tests), 'test')}"
+                f"{code(ranked.site.place)}: {code(ranked.cause)}, {ranked.blocked}"
                 + "".join(f"\n  - {code(text)}" for text in (ranked.site.source, ranked.fix) if text)
                 + (_remedy(ranked.site.remedy) if ranked.site.remedy else "")
                 for ranked in sites
@@ -125,6 +134,8 @@ class _Page:
             yield from ("", f"### {title} ({len(records):,})", "", *self._list(rows, total=len(records)))
         if not changes:
             yield from ("", self._digest.no_changes)
+        for title, lines in self._digest.entry_lists().items():
+            yield from ("", f"### {title} ({len(lines):,})", "", *self._list(list(map(code, lines))))
 
     def _faults(self) -> Iterator[str]:
         if faults := [f"{code(fault.nodeid)}: {code(fault.headline)}" for fault in self._digest.faults]:
@@ -168,4 +179,4 @@ def _history_row(row: Row) -> str:
 
 
 def _change(record: Record) -> str:
-    return what_happened(record) + (f", was {record.expected}" if record.stale else "")
+    return what_happened(record) + (f", was {record.expected}" if record.expected != "pass" else "")

@@ -16,7 +16,10 @@ from pytest_mps.report.wording import count, listing
 
 TO_FIX, KNOWN = "Lines to fix", f"Lines listed in {BASELINE_NAME}"
 IGNORED, UNUSED, SUSPICIONS = "Lines marked '# mps: ignore'", "Unused '# mps: ignore' comments", "Suspicions"
+KNOWN_FAILURES, FALLBACKS = "Lines behind known failures", "Lines that fall back to the CPU"
 _BY_ROLE = {TEST: "Lines in tests", DEPENDENCY: "Lines in dependencies"}
+_FEW = 3
+_REPORT = "--mps-report=report.html"
 # GitHub drops the annotations of a step after these.
 _MOST_ANNOTATIONS = 10
 
@@ -26,7 +29,18 @@ class Ranked:
     """One cause on one line, and the tests that meet it."""
 
     site: Finding
-    tests: dict[str, None] = field(default_factory=dict)
+    # Each with whether it is a known failure.
+    tests: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def new_tests(self) -> int:
+        return len(self.tests) - sum(self.tests.values())
+
+    @property
+    def blocked(self) -> str:
+        """The number of tests, in words."""
+        new = f" ({self.new_tests:,} new)" if 0 < self.new_tests < len(self.tests) else ""
+        return count(len(self.tests), "test") + new
 
     @property
     def cause(self) -> str:
@@ -34,15 +48,26 @@ class Ranked:
         return f"{kind} in {self.site.op}" if self.site.op else kind
 
     @property
-    def fix(self) -> str:
-        """What goes wrong, where it comes from, and what to write. The note on a wrong result holds all of that."""
-        site, kind = self.site, KINDS.get(self.site.kind, KINDS["other"])
-        usual = "" if site.note and site.kind == "wrong-result" else kind.next_step if kind.fix is None else kind.fix
-        by_part = groupby(site.origins, lambda origin: origin.what)
-        origins = (f"{what} {', '.join(f'{one.path}:{one.line}' for one in group)}." for what, group in by_part)
+    def note(self) -> str:
+        """What goes wrong in this case, and in which releases."""
+        site = self.site
         where = described(map(Release.of, site.releases))
         note = site.note + ("." if site.note[-1:].isalnum() and "://" not in site.note else "")
-        return " ".join(filter(None, (where and f"With {where}:", note, *origins, site.fix or usual)))
+        return " ".join(filter(None, (where and f"With {where}:", note)))
+
+    @property
+    def advice(self) -> str:
+        """What to write. The note on a wrong result says that itself."""
+        site, kind = self.site, KINDS.get(self.site.kind, KINDS["other"])
+        usual = "" if site.note and site.kind == "wrong-result" else kind.next_step if kind.fix is None else kind.fix
+        return site.fix or usual
+
+    @property
+    def fix(self) -> str:
+        """The note, the origins and the advice, as one line."""
+        by_part = groupby(self.site.origins, lambda origin: origin.what)
+        origins = (f"{what} {', '.join(f'{one.path}:{one.line}' for one in group)}." for what, group in by_part)
+        return " ".join(filter(None, (self.note, *origins, self.advice)))
 
 
 class Ranking:
@@ -57,14 +82,21 @@ class Ranking:
     def add(self, record: Record) -> None:
         self.tests += 1
         self.tests_on_device += record.on_device
-        own = [record.site] if record.site and not self.audit and not record.marked_xfail else []
-        for site in (*own, *record.sites):
+        for site in self.sites_of(record):
             self.add_site(site, record.nodeid)
+
+    def sites_of(self, record: Record) -> list[Finding]:
+        """Return the lines that a test meets. Outside an audit, they are known unless the test fails the run."""
+        if self.audit:
+            return list(record.sites)
+        own = [record.site] if record.site and not record.marked_xfail else []
+        return [site._replace(known=record.verdict != "failed") for site in (*own, *record.sites)]
 
     def add_site(self, site: Finding, test: str = "") -> None:
         ranked = self._sites.setdefault(site.identity, Ranked(site))
         ranked.site = ranked.site.joined_with(site)
-        ranked.tests.update({test: None} if test else {})
+        if test:
+            ranked.tests[test] = site.known and ranked.tests.get(test, True)
 
     def apply(self, review: Review) -> None:
         """Show a review's findings in place of those of the tests, once all tests have been added."""
@@ -73,20 +105,29 @@ class Ranking:
         self.review = review
 
     def ranked(self) -> list[Ranked]:
-        return sorted(self._sites.values(), key=lambda ranked: (-len(ranked.tests), ranked.site))
+        return sorted(self._sites.values(), key=lambda ranked: (-ranked.new_tests, -len(ranked.tests), ranked.site))
 
     def sections(self) -> dict[str, list[Ranked]]:
         """Return the findings under their headings, those that fail the run first."""
-        found: dict[str, list[Ranked]] = {
-            h: [] for h in (TO_FIX, KNOWN, *_BY_ROLE.values(), SUSPICIONS, UNUSED, IGNORED)
-        }
+        headings = (TO_FIX, *_BY_ROLE.values(), KNOWN, KNOWN_FAILURES, FALLBACKS, SUSPICIONS, UNUSED, IGNORED)
+        found: dict[str, list[Ranked]] = {heading: [] for heading in headings}
         for ranked in self.ranked():
             found[self._heading(ranked.site)].append(ranked)
         return {heading: sites for heading, sites in found.items() if sites}
 
     def _heading(self, site: Finding) -> str:
-        flags = {IGNORED: self.audit and site.ignored, UNUSED: site.kind == UNUSED_IGNORE, SUSPICIONS: site.suspicion}
-        return next(filter(flags.get, flags), KNOWN if site.known else _BY_ROLE.get(site.role, TO_FIX))
+        flags = {
+            IGNORED: self.audit and site.ignored,
+            UNUSED: site.kind == UNUSED_IGNORE,
+            SUSPICIONS: site.suspicion,
+            FALLBACKS: site.kind == "cpu-fallback" and (self.audit or site.known),
+            KNOWN if self.audit else KNOWN_FAILURES: site.known,
+        }
+        return next(filter(flags.get, flags), _BY_ROLE.get(site.role, TO_FIX))
+
+    def fails_the_run(self, heading: str) -> bool:
+        """Return whether the findings under a heading make the run red."""
+        return heading == TO_FIX or (heading in _BY_ROLE.values() and not self.audit)
 
     @property
     def to_fix(self) -> list[Ranked]:
@@ -123,19 +164,28 @@ class Ranking:
 
     def lines(self) -> Iterator[str]:
         for heading, sites in self.sections().items():
-            is_main = heading == TO_FIX
-            shown = sites[: (50 if self.audit else 10) if is_main else 5]
-            yield f"{heading} ({len({ranked.site.place for ranked in sites}):,}):"
-            for ranked in shown:
-                blocked = f", {count(len(ranked.tests), 'test')}" if ranked.tests else ""
-                yield f"  {ranked.site.place}: {ranked.cause}{blocked}"
-                yield from (
-                    f"      {text}"
-                    for text in (ranked.site.source, ranked.fix if is_main or heading == UNUSED else "")
-                    if text
-                )
-            if len(sites) > len(shown):
-                yield f"  and {len(sites) - len(shown):,} more, which a report lists (--mps-report=report.html)"
+            yield from self._section(heading, sites)
+
+    def summary_lines(self) -> Iterator[str]:
+        """Yield the findings that fail the run. An audit adds its others, and if it is green, only their places."""
+        for heading, sites in self.sections().items():
+            if self.fails_the_run(heading) or (self.audit and heading != KNOWN and self.to_fix):
+                yield from self._section(heading, sites)
+            elif self.audit and heading != KNOWN:
+                places = list(dict.fromkeys(ranked.site.place for ranked in sites))
+                more = f" and more, which a report lists ({_REPORT})" if len(places) > _FEW else ""
+                yield f"{heading} ({len(places):,}): {', '.join(places[:_FEW])}{more}"
+
+    def _section(self, heading: str, sites: list[Ranked]) -> Iterator[str]:
+        shown = sites[: (50 if self.audit else 10) if heading == TO_FIX else 5]
+        yield f"{heading} ({len({ranked.site.place for ranked in sites}):,}):"
+        for ranked in shown:
+            blocked = f", {ranked.blocked}" if ranked.tests else ""
+            yield f"  {ranked.site.place}: {ranked.cause}{blocked}"
+            texts = (ranked.site.source, ranked.fix if heading in (TO_FIX, UNUSED) else "")
+            yield from (f"      {text}" for text in texts if text)
+        if len(sites) > len(shown):
+            yield f"  and {len(sites) - len(shown):,} more, which a report lists ({_REPORT})"
 
 
 def annotations(sites: Sequence[Ranked], rootdir: str) -> Iterator[str]:

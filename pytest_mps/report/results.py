@@ -1,8 +1,6 @@
 """The result file: JSON Lines, whole up to wherever the run got."""
 
 import json
-import os
-import subprocess
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,22 +13,12 @@ from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
 from pytest_mps.model.records import Record
 from pytest_mps.model.review import Review
-from pytest_mps.model.run_info import MAX_SHARDS, Fault
+from pytest_mps.model.run_info import MAX_SHARDS, Command, Fault, Notes
 from pytest_mps.model.version import __version__
 from pytest_mps.system import files
 
 FORMAT = 1
 MAX_LINE_CHARS = 10**7
-
-
-def current_commit(folder: Path) -> tuple[str | None, int | None]:
-    """Return the commit that is checked out, and when it was made."""
-    command = ["git", "-C", str(folder), "log", "-1", "--no-show-signature", "--format=%H %ct"]
-    try:
-        commit, seconds = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    except (OSError, subprocess.CalledProcessError):
-        return os.environ.get("GITHUB_SHA"), None
-    return commit, int(seconds)
 
 
 class ResultWriter:
@@ -122,6 +110,11 @@ class Results:
     # In seconds since 1970; 0 if not known.
     started: float = 0
     commit_time: float = 0
+    command: Command | None = None
+    # It was an --mps-update.
+    update: bool = False
+    exit_code: int | None = None
+    notes: Notes = field(default_factory=Notes)
 
     @property
     def name(self) -> str:
@@ -175,7 +168,9 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
         index, shards = map(int, data.get("shard") or (1, 1))
         if not 1 <= index <= shards <= MAX_SHARDS:
             raise ValueError(f"there is no shard {index}/{shards}")
-        results.shard = (index, shards)
+        results.shard, results.update = (index, shards), bool(data.get("update"))
+        if command := data.get("command"):
+            results.command = Command(_texts(command["options"]), str(command["folder"]), str(command["rootdir"]))
     elif results.environment is None:
         raise InputError("the file does not start with a 'run' record. Pass a whole --mps-results file.")
     elif kind == "test":
@@ -192,6 +187,12 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
         results.dealing = str(data.get("dealing", ""))
         results.moves = {str(old): str(new) for old, new in data.get("moves", {}).items()}
         results.running = list(map(str, data.get("running", ())))
+        results.exit_code = int(data["exit_code"]) if "exit_code" in data else None
+        results.notes = Notes(*(_texts(data.get(name, ())) for name in Notes._fields))
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    return tuple(map(str, values))
 
 
 @cache

@@ -13,10 +13,12 @@ from pytest_mps.report.ranking import Ranked
 
 
 def render(digest: Digest) -> str:
-    findings = [ranked for section in digest.sites.sections().values() for ranked in section]
+    findings = [ranked for part in digest.parts for section in part.sites.sections().values() for ranked in section]
     kinds = sorted({_rule_id(ranked.site) for ranked in findings})
     rules = [{"id": kind, "help": _text(KINDS.get(kind, KINDS["other"]).next_step)} for kind in kinds]
-    checked = digest.is_complete and not (digest.sites.review and digest.sites.review.checked_nothing)
+    checked = all(
+        part.is_complete and not (part.sites.review and part.sites.review.checked_nothing) for part in digest.parts
+    )
     run = {
         "tool": {"driver": {"name": "pytest-mps", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": checked}],

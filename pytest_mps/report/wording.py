@@ -11,6 +11,8 @@ from pytest_mps.model.records import Record
 EMULATED = "MPS was emulated on the CPU. That cannot show Metal's own crashes or wrong numbers, which need a Mac."
 FAULTS = "Faults outside tests, which cannot be listed in the manifest"
 MOVED = "Entries that follow their moved tests"
+PASSING = "Stale entries, under which every test passes"
+UNMATCHED = "Entries that matched no test ('pytest-mps prune' drops those of deleted tests)"
 UNCHECKED = "Not checked by emulation"
 UNCOMPARED = "Not compared, since the CPU cannot make the same call"
 _SHOWN = 20

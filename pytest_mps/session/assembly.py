@@ -5,6 +5,7 @@ import time
 import pytest
 
 from pytest_mps.compat.pytest import junit_writer, worker_input
+from pytest_mps.config.rerun_command import command_of
 from pytest_mps.config.selection import selection_of
 from pytest_mps.devices.machine import Machine
 from pytest_mps.devices.probe import ALL_DEVICES
@@ -64,7 +65,16 @@ def _context(config: pytest.Config, settings: Settings, machine: Machine, link: 
         rootdir, outputs = str(config.rootpath), not shared_input and not config.option.collectonly
         junit = getattr(junit_writer(config), "logfile", "")
         run_started = e.RunStarted(
-            now, settings, rootdir, outputs, manifest_text, selection.devices, machine.probed, drawn, junit
+            now,
+            settings,
+            rootdir,
+            outputs,
+            manifest_text,
+            selection.devices,
+            machine.probed,
+            drawn,
+            junit,
+            command_of(config),
         )
         link.run_dir.save(RUN_STARTED, run_started)
     expectations = Expectations(manifest, [device.type for device in selection.devices], settings.exact)

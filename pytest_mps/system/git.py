@@ -1,24 +1,32 @@
-"""What git remembers of files and classes that are gone. With no git, or too little history, it knows nothing."""
+"""What git knows: the commit, and the files and classes that are gone. Without git it knows nothing."""
 
 import ast
+import os
 import subprocess
-from functools import cache
+from functools import cache, partial
+
+
+def current_commit(folder: str) -> tuple[str, int]:
+    """Return the commit that is checked out and when it was made, as far as that is known."""
+    commit, _, seconds = _git(folder, "log", "-1", "--no-show-signature", "--format=%H %ct").decode().partition(" ")
+    return commit or os.environ.get("GITHUB_SHA", ""), int(seconds or 0)
+
+
+def _git(folder: str, *args: str) -> bytes:
+    try:
+        return subprocess.run(
+            ["git", "-C", folder, "--literal-pathspecs", *args], capture_output=True, check=True
+        ).stdout
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        return b""
 
 
 class History:
     """A checkout's past. Paths are relative to `folder`."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._git = cache(self._run)
+        self._git = cache(partial(_git, folder))
         self._files = cache(self._list_files)
-
-    def _run(self, *args: str) -> bytes:
-        command = ["git", "-C", self._folder, "--literal-pathspecs", *args]
-        try:
-            return subprocess.run(command, capture_output=True, check=True).stdout
-        except (OSError, ValueError, subprocess.CalledProcessError):
-            return b""
 
     def _words(self, *args: str) -> list[str]:
         return self._git(*args).decode(errors="surrogateescape").split("\0")[:-1]

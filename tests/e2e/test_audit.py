@@ -85,7 +85,7 @@ def test_a_suites_own_option_gets_mps_and_an_ignored_line_passes(suite):
     suite.tests("import library, torch\ndef test_it(where): library.precise(torch.ones(1, device=where))")
     result = suite.run("--mps-audit")
     assert (result.code, result.outcomes) == (0, {"test_it[mps]": "pass"}), result
-    assert "Lines marked '# mps: ignore' (1):\n  library.py:1: unsupported-dtype" in result.out
+    assert "Lines marked '# mps: ignore' (1): library.py:1\n" in result.out
     assert "No line to fix was found. The library computed on the device in 1 of 1 test." in result.out
 
 
@@ -248,7 +248,7 @@ def test_source_stays_text(suite):
     assert suite.cli("report", "results.jsonl", "-o", "a.html").code == 0
     page = (suite.folder / "a.html").read_text()
     assert "1 line of the library will break" in page
-    assert "&lt;img src=x" in page
+    assert ("\\u003cimg src=x" in page, "<img" in page) == (True, False)
     assert "<img" not in page
 
 

@@ -106,6 +106,6 @@ def test_a_limit_fails_no_audit_of_a_torch_that_is_newer_than_the_tables(suite):
     suite.write("library.py", "import torch\ndef invert(x): return torch.linalg.inv(x)")
     suite.tests("import library, torch\ndef test_it(): library.invert(torch.eye(2, dtype=torch.cfloat))")
     result = suite.run("--mps-audit")
-    assert (result.code, "Suspicions (1):\n  library.py:2" in result.out) == (0, True), result
+    assert (result.code, "Suspicions (1): library.py:2" in result.out) == (0, True), result
     assert "newer than our tables" in result.out
     assert "on a Mac: 0 work, 0 break" in result.out

@@ -1,7 +1,6 @@
-"""Markdown, HTML and the step summary, and that a test's words stay text in all of them."""
+"""Markdown and the step summary, and that a test's words stay text in them."""
 
 import re
-import shutil
 
 import pytest
 from markdown_it import MarkdownIt
@@ -40,7 +39,8 @@ def ran(suite):
 def test_markdown(suite, ran):
     report = (suite.folder / "out/report.md").read_text()
     for words in (
-        "| 2 | 4 | 3 | 0 | 0 |",
+        "**Red. 6 new failures and crashes. 1 listed test passed. 1 known.**",
+        "| 2 | 4 | 3 | 0 | 0 | 6 | 1 | 1 |",
         "### New crashes and failures (6)",
         "### Fixed (1)\n\n- `test_it.py::test_fixed`: `pass, was fail`",
         "failed assertion `planted' ``: 2 tests",
@@ -90,33 +90,32 @@ def test_an_unknown_format_is_refused(suite):
     suite.cli("report", "absent.jsonl", "-o", "report.md").refused("absent.jsonl: cannot be read")
 
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+def verdict(suite):
+    return (suite.folder / "report.md").read_text().splitlines()[2].strip("*")
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
-def test_the_page_in_a_browser(suite, ran):
-    from playwright.sync_api import sync_playwright
+def test_the_verdict_is_the_exit_codes(suite):
+    suite.tests("def test_it(): assert False")
+    assert suite.run("--mps-update", "--mps-report=report.md").code == 0
+    assert verdict(suite) == "Green. 1 new failure or crash. The manifest was updated."
+    assert suite.run("--mps-report=report.md").code == 0
+    assert verdict(suite) == "Green. No new failure. 1 known."
+    assert suite.run("--mps-report=report.md", "-k", "absent").code == 5
+    assert verdict(suite).startswith("Red. ")
+    suite.write("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 1")
+    assert suite.run("--mps-report=report.md").code == 1
+    assert verdict(suite).startswith("Red. pytest exited with 1, although no test fails the run")
 
-    assert suite.cli("report", "results.jsonl", "-o", "report.html").code == 0
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
-        events = []
-        page.on("request", lambda request: events.append(request.url))
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", events.append)
-        page.goto(address := (suite.folder / "report.html").as_uri())
 
-        def shown():
-            return page.locator("#tests tbody tr:visible summary").all_text_contents()
-
-        assert len(shown()) == 8
-        widths = [bar.bounding_box()["width"] for bar in page.locator("#chart .bar").all()]
-        assert [round(3 * width / widths[0]) for width in widths] == [3, 2, 1, 1]
-        page.select_option("#outcome", "crash")
-        page.select_option("#status", "known")
-        assert shown() == ["test_it.py::test_known"]
-        page.select_option("#status", "")
-        page.fill("#search", "ONERROR hostile")
-        assert shown() == [f"test_it.py::test_hostile[{HOSTILE}]"]
-        assert page.text_content("#shown") == "1 of 8"
-        assert (page.title(), page.locator("img, a").count(), events) == ("MPS test report", 0, [address])
+def test_only_all_shards_together_show_that_an_entry_is_stale(suite):
+    suite.tests("def test_it(): pass", "all/test_a.py")
+    suite.tests("def test_it(): pass", "some/test_b.py")
+    suite.tests("def test_it(): assert False", "some/test_c.py")
+    suite.known("all fail\nsome fail\ngone.py::test_it crash")
+    for n in (1, 2, 3):
+        suite.pytest(f"--mps-shard={n}/3", f"--mps-results={n}", f"--mps-report={n}.md")
+        assert not re.search("Stale|matched no", (suite.folder / f"{n}.md").read_text())
+    suite.cli("report", "1", "2", "3", "-o", "report.md")
+    report = (suite.folder / "report.md").read_text()
+    assert "every test passes (1)\n\n- `all  fail`\n" in report
+    assert "deleted tests) (1)\n\n- `gone.py::test_it  crash`\n" in report

@@ -71,3 +71,15 @@ def test_a_site_of_the_wrong_shape_is_refused(suite):
         test = {"type": "test", "nodeid": "a.py::t", "outcome": "fail", "site": site}
         suite.write("results.jsonl", f"{json.dumps(run)}\n{json.dumps(test)}\n")
         suite.cli("report", "results.jsonl", "-o", "a.html").refused("results.jsonl:2: not a result record")
+
+
+def test_a_green_run_prints_a_few_lines(suite):
+    suite.write("library.py", LIBRARY)
+    suite.tests("import library\n@pytest.mark.parametrize('n', range(3))\ndef test_mix(n): library.mix()")
+    update = suite.run("--mps-update")
+    green = suite.run("--mps-report=a.md")
+    assert (update.code, green.code, "Lines" in update.out) == (0, 0, False)
+    assert green.out.partition("= mps =")[2].splitlines()[2:-1] == ["Known: 3 fail."]
+    assert "## Lines behind known failures (1)" in (suite.folder / "a.md").read_text()
+    suite.known("\n".join(suite.entries[1:]))
+    assert "Lines to fix (1):\n  library.py:2: device-mismatch, 3 tests (1 new)" in suite.run().out

@@ -6,13 +6,14 @@ from collections.abc import Generator
 import pytest
 
 from pytest_mps.compat.pytest import behind_doctest, raised_by_scoped_fixture
-from pytest_mps.findings.project import Project
+from pytest_mps.findings.project import Project, stack_of
 from pytest_mps.protocol.events import Error, ReportData
 
 _ATTRIBUTE = "mps_attachment"
 NO_DATA = ReportData()
 _project_key = pytest.StashKey[Project]()
 _MESSAGE_CHARS = 4000
+_MOST_FRAMES = 30
 
 
 def data_of(report: pytest.TestReport) -> ReportData:
@@ -50,7 +51,8 @@ def project_of(config: pytest.Config) -> Project:
 
 def error_of(raised: BaseException, config: pytest.Config) -> Error:
     message = "".join(traceback.format_exception_only(raised)).strip()[:_MESSAGE_CHARS]
-    return Error(type(raised).__name__, message, site=project_of(config).site_of_error(raised))
+    stack = stack_of(raised)
+    return Error(type(raised).__name__, message, site=project_of(config).site_in(stack), stack=stack[:_MOST_FRAMES])
 
 
 class ErrorNotes:

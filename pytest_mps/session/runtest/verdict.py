@@ -1,6 +1,9 @@
 """One outcome for a test, over all of its phases and subtests, and the manifest's verdict on it."""
 
+import pytest
+
 from pytest_mps.compat.pytest import has_mark_in_effect, is_subtest
+from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.manifest.verdict import judge
 from pytest_mps.model.outcomes import Outcome, Phase
 from pytest_mps.model.records import Record
@@ -10,6 +13,7 @@ from pytest_mps.session.runtest.planning import Plan, Route
 from pytest_mps.session.runtest.report_data import NO_DATA, project_of
 
 _PHASES = {phase.value: phase for phase in Phase}
+_REASON_CHARS = 300
 
 
 def judged(plan: Plan, attempt: Attempt, strict: bool) -> Record:
@@ -42,24 +46,39 @@ def _observed(plan: Plan, attempt: Attempt) -> Record:
         plan.dtype,
         plan.expectation.text,
         duration=round(duration, 6),
+        entry=format_entry(plan.expectation.entry) if plan.expectation.entry else "",
         has_xfail_mark=plan.expectation.entry is not None and has_mark_in_effect(plan.item, "xfail"),
     )
     if all_data:
         record = _with_report_data(record, all_data)
     if attempt.crash is not None:
-        site = project_of(plan.item.config).site_of_crash(attempt.crash.frames)
+        site = project_of(plan.item.config).site_in(attempt.crash.frames)
         return record.with_crash(attempt.crash, attempt.phase).at(site)
     if failure := next((step for step in steps if step.is_own_failure), None):
         failed = _failed(record, failure)
         return failed._replace(phase=Phase.IMPORT) if plan.route is Route.IMPORT else failed
+    if xfail := next((step.report for step in steps if _is_xfail(step.report)), None):
+        record = record._replace(under_xfail=True, reason=str(xfail.wasxfail)[:_REASON_CHARS])
     if skip := next((step for step in steps if step.report.skipped and not is_subtest(step.report)), None):
         error = skip.data.error
         if hasattr(skip.report, "wasxfail") and not (error and error.exception == "XFailed"):
-            return _failed(record, skip)._replace(marked_xfail=True)
-        return record._replace(outcome=Outcome.SKIP, phase=_phase(skip))
+            return _failed(record, skip)._replace(marked_xfail=True, under_xfail=False)
+        return record._replace(
+            outcome=Outcome.SKIP, phase=_phase(skip), reason=record.reason or skip_reason(skip.report)
+        )
     if plan.item.config.getoption("setuponly", False):  # The test was not called, so it has not passed.
         return record._replace(outcome=Outcome.SKIP, phase=Phase.SETUP)
     return record
+
+
+def _is_xfail(report: pytest.TestReport) -> bool:
+    return hasattr(report, "wasxfail") and not is_subtest(report)
+
+
+def skip_reason(skip: pytest.TestReport | pytest.CollectReport) -> str:
+    """Return the reason of a skip, which pytest gives as the last of a path, a line and a text."""
+    text = skip.longrepr[-1] if isinstance(skip.longrepr, tuple | list) and skip.longrepr else ""
+    return str(text).removeprefix("Skipped").removeprefix(": ")[:_REASON_CHARS]
 
 
 def _with_report_data(record: Record, all_data: list[ReportData]) -> Record:
@@ -76,7 +95,7 @@ def _with_report_data(record: Record, all_data: list[ReportData]) -> Record:
 
 def _failed(record: Record, step: Step) -> Record:
     error = step.data.error or Error("", str(step.report.longrepr)[:4000])
-    failed = record._replace(outcome=Outcome.FAIL, phase=_phase(step), exception=error.exception)
+    failed = record._replace(outcome=Outcome.FAIL, phase=_phase(step), exception=error.exception, stack=error.stack)
     return failed.with_message(error.message).at(error.site)
 
 

@@ -17,6 +17,7 @@ from pytest_mps.protocol.run_dir import RUN_FINISHED
 from pytest_mps.session.collection import is_given_whole_suite
 from pytest_mps.session.context import Context
 from pytest_mps.session.resume.state import RunState
+from pytest_mps.session.runtest.verdict import skip_reason
 from pytest_mps.session.summary import terminal
 from pytest_mps.session.summary.tally import Tally
 
@@ -66,7 +67,11 @@ class SummaryPlugin:
             text = e.Failed.shorten(report.longreprtext)
             self._state.write(e.Failed(report.nodeid or e.SESSION_START, str(report.when), text))
 
-    pytest_collectreport = pytest_runtest_logreport
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self.pytest_runtest_logreport(report)
+        if report.skipped:
+            self._tally.skipped_files[report.nodeid] = skip_reason(report)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._state.write(e.EndedEarly(on_request=not isinstance(excinfo.value, pytest.Session.Interrupted)))
@@ -125,6 +130,7 @@ class SummaryPlugin:
             setup_only=bool(session.config.getoption("setuponly", False)),
             reports_failed=self._failed_reports > 0,
             others_failed=session.testsfailed > self._failed_reports,
+            notes=self._tally.notes(info.scope, complete),
         )
         if tests and not run_finished.setup_only:
             self._review(run_finished)
@@ -132,6 +138,7 @@ class SummaryPlugin:
             self._context,
             self._tally,
             info,
+            run_finished.notes,
             list(self._state.faults.values()),
             complete and not self._context.settings.shard,
         )

@@ -6,15 +6,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_mps.manifest.entries import CRASH_OUTCOMES
-from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.manifest.verdict import objection
 from pytest_mps.model.paths import shown_path
 from pytest_mps.model.plaintext import inert
 from pytest_mps.model.records import Record
 from pytest_mps.model.releases import NEWEST, Release
-from pytest_mps.model.run_info import Fault, RunInfo
+from pytest_mps.model.run_info import Fault, Notes, RunInfo
 from pytest_mps.report.ranking import Ranked, Ranking, annotations
-from pytest_mps.report.wording import EMULATED, FAULTS, MOVED, UNCHECKED, UNCOMPARED, count, listing, what_happened
+from pytest_mps.report.wording import (
+    EMULATED,
+    FAULTS,
+    MOVED,
+    PASSING,
+    UNCHECKED,
+    UNCOMPARED,
+    UNMATCHED,
+    count,
+    listing,
+    what_happened,
+)
 from pytest_mps.session.context import Context
 from pytest_mps.session.summary.tally import Tally
 
@@ -49,6 +59,7 @@ class Summary:
     context: Context
     tally: Tally
     info: RunInfo
+    notes: Notes
     faults: list[Fault]
     # Every test under the paths that the run was given has run.
     complete: bool
@@ -57,7 +68,7 @@ class Summary:
         reporter.write_sep("=", "mps")
         sections: tuple[tuple[Iterator[str], dict[str, bool]], ...] = (
             (self._circumstances(), {}),
-            (self.tally.sites.lines(), {}),
+            (self._findings(), {}),
             (self._lifted_skips(), {}),
             (self._notices(), {"yellow": True}),
             (self._problems(), {"red": True}),
@@ -93,6 +104,11 @@ class Summary:
         if known:
             yield f"Known: {', '.join(known)}."
 
+    def _findings(self) -> Iterator[str]:
+        """Yield the lines of source that fail the run. An update is about to list their tests."""
+        if not self.context.settings.update:
+            yield from self.tally.sites.summary_lines()
+
     def _lifted_skips(self) -> Iterator[str]:
         if word := self.context.settings.unskip:
             lines = list(self.tally.skips.lines())
@@ -121,11 +137,7 @@ class Summary:
             )
         if settings.manifest_named and not (settings.update or settings.audit) and not settings.manifest.exists():
             yield f"{_manifest_name(context)} does not exist, so nothing is known to fail."
-        for environment in tally.environments:
-            view = context.expectations.view(environment)
-            if not view.strict and context.expectations.manifest.entries and not settings.update:
-                lender = f"borrows '{view.lender}'" if view.lender else "reads the entries"
-                yield f"No @env line names '{environment}', so it {lender} as with --mps-strict=off."
+        yield from () if settings.update else self.notes.borrowed
         rewrites = "" if settings.update else " (--mps-update rewrites them)"
         yield from listing(MOVED + rewrites, [f"{old} -> {new}" for old, new in info.moves.items()])
         yield from (line for notice in info.notices for line in notice.splitlines())
@@ -133,11 +145,8 @@ class Summary:
         for title, operators in (("Fell back to the CPU", tally.fallbacks), (UNCOMPARED, tally.uncompared)):
             yield from listing(title, [f"{op}  in {count(tests, 'test')}" for op, tests in operators.most_common()])
         if self.complete:
-            covering = tally.stale_group_entries(info.scope.roots)
-            yield from listing("Stale entries, under which every test passes", list(map(format_entry, covering)))
-            unmatched = tally.unmatched_entries(info.scope.roots, info.scope.unread)
-            title = "Entries that matched no test ('pytest-mps prune' drops those of deleted tests)"
-            yield from listing(title, list(map(format_entry, unmatched)))
+            yield from listing(PASSING, self.notes.passing)
+            yield from listing(UNMATCHED, self.notes.unmatched)
 
     def _problems(self) -> Iterator[str]:
         tally, info = self.tally, self.info

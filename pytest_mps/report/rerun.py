@@ -1,0 +1,42 @@
+"""The command that runs one test of a run again."""
+
+import os
+import re
+import shlex
+
+from pytest_mps.manifest.entries import IMPORT
+from pytest_mps.manifest.matching import function_id
+from pytest_mps.model.records import Record
+from pytest_mps.model.run_info import Command
+
+# What stands for the part of an id that differs in every run.
+_STAND_IN = re.compile("<address>|<tmp>")
+
+
+def rerun_commands(record: Record, command: Command | None, audit: bool) -> dict[str, str]:
+    """Return commands under their captions. They are for the folder in which the run was started."""
+    command = command or _from_environment(record, audit)
+    # An xfail would show no traceback.
+    words = ["pytest", _target(record.nodeid, command), *command.options]
+    words += ["--runxfail"] if record.verdict == "xfailed" and "--runxfail" not in words else []
+    if audit or record.environment.device != "mps":
+        return {"Run it again": shlex.join(words)}
+    if record.environment.emulated:
+        return {"Run it again, on Linux": shlex.join(words)}
+    return {"Run it again, on a Mac": shlex.join(words), "Or try it on Linux": shlex.join([*words, "--mps-emulate"])}
+
+
+def _from_environment(record: Record, audit: bool) -> Command:
+    """Return the options that a test must have had, for a result file that does not say."""
+    device = [f"--device={record.environment.device}", *([f"--dtype={record.dtype}"] if record.dtype else [])]
+    return Command(("--mps-audit",) if audit else (*device, *(["--mps-emulate"] * record.environment.emulated)))
+
+
+def _target(nodeid: str, command: Command) -> str:
+    can_be_typed = nodeid.isprintable() and not _STAND_IN.search(nodeid)
+    path, separator, name = (
+        (nodeid if can_be_typed else function_id(nodeid)).removesuffix(f"::{IMPORT}").partition("::")
+    )
+    if command.folder != command.rootdir:
+        path = os.path.relpath(os.path.join("/", command.rootdir, path), os.path.join("/", command.folder))
+    return ("./" if path.startswith(("-", "@")) else "") + path + separator + name
