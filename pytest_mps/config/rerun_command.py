@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import os
+import shlex
 from itertools import pairwise
 
 import pytest
@@ -19,7 +21,8 @@ _WITH_VALUE = (
 
 
 def command_of(config: pytest.Config) -> Command:
-    args, paths = with_args_files(config.invocation_params.args), set(config.option.file_or_dir)
+    args = with_args_files([*shlex.split(os.getenv("PYTEST_ADDOPTS", "")), *config.invocation_params.args])
+    paths = set(config.option.file_or_dir)
     typed = [arg for before, arg in pairwise(["", *args]) if not (arg in paths and _is_path(config, before, arg))]
     dropped = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     dropped.add_argument(*_FLAGS, action="store_true")

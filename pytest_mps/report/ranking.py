@@ -86,11 +86,11 @@ class Ranking:
             self.add_site(site, record.nodeid)
 
     def sites_of(self, record: Record) -> list[Finding]:
-        """Return the lines that a test meets. Outside an audit, they are known unless the test fails the run."""
+        """Return the lines that a test meets. Outside an audit, they are known unless they fail the run."""
         if self.audit:
             return list(record.sites)
         own = [record.site] if record.site and not record.marked_xfail else []
-        return [site._replace(known=record.verdict != "failed") for site in (*own, *record.sites)]
+        return [site._replace(known=not _fails(record, site)) for site in dict.fromkeys((*own, *record.sites))]
 
     def add_site(self, site: Finding, test: str = "") -> None:
         ranked = self._sites.setdefault(site.identity, Ranked(site))
@@ -186,6 +186,11 @@ class Ranking:
             yield from (f"      {text}" for text in texts if text)
         if len(sites) > len(shown):
             yield f"  and {len(sites) - len(shown):,} more, which a report lists ({_REPORT})"
+
+
+def _fails(record: Record, site: Finding) -> bool:
+    """Return whether a test fails the run at a line. A fall back to the CPU fails it only if it is told to."""
+    return record.verdict == "failed" and (site.kind != "cpu-fallback" or record.kind == "cpu-fallback")
 
 
 def annotations(sites: Sequence[Ranked], rootdir: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ import shlex
 from pytest_mps.manifest.entries import IMPORT
 from pytest_mps.manifest.matching import function_id
 from pytest_mps.model.records import Record
+from pytest_mps.model.releases import KNOWN
 from pytest_mps.model.run_info import Command
 
 # What stands for the part of an id that differs in every run.
@@ -15,21 +16,28 @@ _STAND_IN = re.compile("<address>|<tmp>")
 
 def rerun_commands(record: Record, command: Command | None, audit: bool) -> dict[str, str]:
     """Return commands under their captions. They are for the folder in which the run was started."""
-    command = command or _from_environment(record, audit)
-    # An xfail would show no traceback.
+    command, environment = command or _guessed(record, audit), record.environment
+    # These may have come from variables of the machine. An xfail would show no traceback.
+    needed = {
+        "--mps-emulate": environment.emulated and not audit,
+        f"--mps-fallback={environment.fallback}": environment.fallback not in ("", "off"),
+        "--runxfail": record.verdict == "xfailed",
+    }
     words = ["pytest", _target(record.nodeid, command), *command.options]
-    words += ["--runxfail"] if record.verdict == "xfailed" and "--runxfail" not in words else []
-    if audit or record.environment.device != "mps":
-        return {"Run it again": shlex.join(words)}
-    if record.environment.emulated:
+    words += [option for option, is_needed in needed.items() if is_needed and option not in words]
+    if audit or environment.emulated:
         return {"Run it again, on Linux": shlex.join(words)}
-    return {"Run it again, on a Mac": shlex.join(words), "Or try it on Linux": shlex.join([*words, "--mps-emulate"])}
+    if environment.device != "mps":
+        return {"Run it again": shlex.join(words)}
+    release = [f"--mps-torch={environment.torch}"] if environment.torch in map(str, KNOWN) else []
+    emulated = [*words, "--mps-emulate", *release]
+    return {"Run it again, on a Mac": shlex.join(words), "Or try it on Linux": shlex.join(emulated)}
 
 
-def _from_environment(record: Record, audit: bool) -> Command:
+def _guessed(record: Record, audit: bool) -> Command:
     """Return the options that a test must have had, for a result file that does not say."""
-    device = [f"--device={record.environment.device}", *([f"--dtype={record.dtype}"] if record.dtype else [])]
-    return Command(("--mps-audit",) if audit else (*device, *(["--mps-emulate"] * record.environment.emulated)))
+    device = (f"--device={record.environment.device}", *([f"--dtype={record.dtype}"] if record.dtype else []))
+    return Command(("--mps-audit",) if audit else device)
 
 
 def _target(nodeid: str, command: Command) -> str:

@@ -298,7 +298,7 @@ def test_environments_stand_side_by_side_and_an_audit_is_not_added(suite, visit)
     page.locator(".column").nth(1).get_by_text("1 new").click()
     assert names(page) == ["b"]
     commands = open_test(page, "a.py::b").locator(".command pre").all_text_contents()
-    assert commands[:2] == ["pytest a.py::b --device=mps", "pytest a.py::b --device=mps --mps-emulate"]
+    assert commands[:2] == ["pytest a.py::b --device=mps", "pytest a.py::b --device=mps --mps-emulate --mps-torch=2.9"]
 
 
 def test_every_one_of_many_tests_can_be_reached(suite, visit):

@@ -65,7 +65,8 @@ def _changes(digest: Digest) -> Iterator[Section]:
     yield _section("Faults outside tests", faults, "These fail the run, and cannot be listed in the manifest.")
     headings = {statuses.FAILED: "Tests that fail on the CPU too"} if digest.sites.audit else CHANGES
     for status, heading in headings.items():
-        yield _section(heading, [], _NOTES.get(status, ""), tests={"status": status})
+        note = "This run has updated the manifest." if digest.updated else _NOTES.get(status, "")
+        yield _section(heading, [], note, tests={"status": status})
     for title, lines in digest.entry_lists().items():
         status = statuses.FIXED if title == PASSING else ""
         yield _section(_ENTRIES[title][0], (blocks.row(line, status=status) for line in lines), _ENTRIES[title][1])

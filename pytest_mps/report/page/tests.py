@@ -37,7 +37,7 @@ def rows_of_tests(columns: Sequence[Column], causes: Sequence[Group]) -> list[Ro
 def _result(record: Record, digest: Digest, cause: str) -> dict[str, Any]:
     sites = [key_of(site, digest) for site in digest.sites.sites_of(record)]
     if_any = {"cause": cause, "at": sites, "shown": list(_summary(record)), "detail": list(_detail(record, digest))}
-    always = {"status": digest.status(record), "seconds": round(record.duration, 3) if record.duration < 1e9 else 0}
+    always = {"status": digest.status(record), "seconds": round(record.duration, 3) if 0 < record.duration < 1e9 else 0}
     return always | {name: value for name, value in if_any.items() if value}
 
 

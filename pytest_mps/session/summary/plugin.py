@@ -130,7 +130,7 @@ class SummaryPlugin:
             setup_only=bool(session.config.getoption("setuponly", False)),
             reports_failed=self._failed_reports > 0,
             others_failed=session.testsfailed > self._failed_reports,
-            notes=self._tally.notes(info.scope, complete),
+            notes=self._tally.notes(info.scope, complete, self._context.settings.update),
         )
         if tests and not run_finished.setup_only:
             self._review(run_finished)

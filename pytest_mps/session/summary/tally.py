@@ -62,11 +62,11 @@ class Tally:
         if record.verdict != "skipped":
             self._listed.append(record)
 
-    def notes(self, scope: Scope, complete: bool) -> Notes:
+    def notes(self, scope: Scope, complete: bool, updates: bool) -> Notes:
         """Return the run's notes. Only a `complete` run shows anything about the manifest's entries."""
         passing = self._passing_entries(scope.roots) if complete else []
         unmatched = self.unmatched_entries(scope.roots, scope.unread) if complete else []
-        borrowed = tuple(self._borrowed()) if self._expectations.manifest.entries else ()
+        borrowed = tuple(self._borrowed()) if self._expectations.manifest.entries and not updates else ()
         skipped = tuple(f"{file}  {reason}".strip() for file, reason in self.skipped_files.items())
         return Notes(tuple(map(format_entry, passing)), tuple(map(format_entry, unmatched)), borrowed, skipped)
 

@@ -137,7 +137,7 @@ class Summary:
             )
         if settings.manifest_named and not (settings.update or settings.audit) and not settings.manifest.exists():
             yield f"{_manifest_name(context)} does not exist, so nothing is known to fail."
-        yield from () if settings.update else self.notes.borrowed
+        yield from self.notes.borrowed
         rewrites = "" if settings.update else " (--mps-update rewrites them)"
         yield from listing(MOVED + rewrites, [f"{old} -> {new}" for old, new in info.moves.items()])
         yield from (line for notice in info.notices for line in notice.splitlines())
