@@ -1,4 +1,4 @@
-# Copy to .github/workflows/, replace OWNER, and adapt the line that installs your project.
+# Copy to .github/workflows/, replace OWNER, and adapt the line that installs your project and what its tests need.
 name: MPS audit
 on:
   pull_request:
@@ -15,4 +15,8 @@ jobs:
         with: { python-version: "3.12" }
       # The same torch as in mps.yml.
       - run: pip install pytest "torch<2.15" --editable .
-      - { uses: OWNER/pytest-mps@main, with: { mode: audit } }
+      - uses: OWNER/pytest-mps@main
+        with:
+          mode: audit
+          # Add the paths and options of your CPU job.
+          pytest-args: --device=mps

@@ -260,6 +260,14 @@ def junit_writer(config: pytest.Config) -> Any:
     return config.stash.get(xml_key, None)
 
 
+def summary_counts(config: pytest.Config) -> dict[str, int]:
+    """Return the numbers of tests in pytest's last line, under its words for them."""
+    stats = getattr(config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
+    words = ("failed", "passed", "skipped", "xfailed", "xpassed", "error")
+    counts = {word: sum(getattr(r, "count_towards_summary", True) for r in stats.get(word, ())) for word in words}
+    return {word: number for word, number in counts.items() if number}
+
+
 def is_subtest(report: pytest.TestReport) -> bool:
     """Return whether a report is a subtest's. Its class is private in pytest 9, and a plugin's in pytest 8."""
     return type(report).__name__.lower() == "subtestreport"

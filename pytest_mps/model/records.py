@@ -63,6 +63,8 @@ class Record(NamedTuple):
     has_xfail_mark: bool = False
     # The skips and xfails that --mps-unskip has lifted, each as `lifted_skip` gives it.
     unskipped: tuple[str, ...] = ()
+    # The errors that led to `message`, and those of its subtests and later phases.
+    other_errors: tuple[str, ...] = ()
     # The manifest's line for it.
     entry: str = ""
     # The reason of the suite's own skip or xfail.
@@ -75,6 +77,10 @@ class Record(NamedTuple):
         """The outcome as an update would write it."""
         typed = self.outcome == "fail" and self.exception.isidentifier()
         return f"fail:{self.exception}" if typed else self.outcome
+
+    @property
+    def goes_wrong(self) -> bool:
+        return self.outcome not in ("pass", "skip")
 
     @property
     def as_listed(self) -> str:

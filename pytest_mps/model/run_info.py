@@ -86,6 +86,10 @@ class Notes(NamedTuple):
     borrowed: tuple[str, ...] = ()
     # Each file that was skipped as a whole, which pytest counts as one skip, with the reason.
     skipped_files: tuple[str, ...] = ()
+    # No test takes the device, so the run may never have used it.
+    device_unused: bool = False
+    # The words and numbers of pytest's last line.
+    counts: tuple[tuple[str, int], ...] = ()
 
 
 class Command(NamedTuple):
@@ -96,3 +100,5 @@ class Command(NamedTuple):
     # Where pytest was started, and what node ids are relative to.
     folder: str = ""
     rootdir: str = ""
+    # It was started by `python -m pytest`, which lets tests import from that folder.
+    as_module: bool = False

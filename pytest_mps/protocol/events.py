@@ -74,6 +74,8 @@ class Error(NamedTuple):
     of_scoped_fixture: bool = False
     site: Finding | None = None
     stack: tuple[str, ...] = ()
+    # The errors that it was raised from, each with its line.
+    causes: tuple[str, ...] = ()
 
 
 class SavedDivergence(NamedTuple):

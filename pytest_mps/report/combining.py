@@ -17,6 +17,7 @@ from pytest_mps.report.results import Results
 from pytest_mps.report.wording import count
 
 _MOST_FILES = 20
+_NO_TESTS_COLLECTED = 5
 
 
 def require_one_commit(results: Sequence[Results]) -> None:
@@ -52,6 +53,8 @@ def what_is_missing(results: Sequence[Results]) -> list[str]:
 
 
 def _how_far(result: Results) -> str:
+    if result.exit_code == _NO_TESTS_COLLECTED:
+        return f"{result.name} collected no test."
     said = [f"{result.name} did not finish."]
     if result.running:
         said.append(f"It was running {', '.join(result.running)}.")
@@ -95,6 +98,7 @@ def _digest_of_one_commit(results: Sequence[Results]) -> Digest:
     for result in sorted(results, key=lambda result: result.name):
         digest.commits.update(filter(None, [result.commit]))
         digest.faults += result.faults
+        digest.fault_commands |= {fault: result.command for fault in result.faults if result.command}
         digest.moves |= result.moves
         # What two files both have counts once. Within one, a test counts as often as pytest ran it.
         keys = [(record.environment, record.nodeid, record.observed, record.verdict) for record in result.records]
@@ -106,19 +110,27 @@ def _digest_of_one_commit(results: Sequence[Results]) -> Digest:
         digest.sites.apply(combined(reviews))
     digest.warnings += what_is_missing(results)
     digest.exit_codes = {result.exit_code for result in results if result.exit_code is not None}
-    digest.updated = all(result.update and result.exit_code == 0 for result in results)
+    not_updates = [result for result in results if not (result.update and result.exit_code == 0)]
+    digest.has_update = len(not_updates) < len(results)
+    digest.has_failures = any(record.verdict == "failed" for result in not_updates for record in result.records)
     return digest
 
 
 def _notes(results: Sequence[Results]) -> Notes:
-    """Return the notes that hold for all the files. A shard by itself shows nothing about an entry."""
-    borrowed = tuple(dict.fromkeys(line for result in results for line in result.notes.borrowed))
-    skipped = tuple(dict.fromkeys(line for result in results for line in result.notes.skipped_files))
+    """Return the notes that hold for all the files."""
+    counts = sum((Counter(dict(result.notes.counts)) for result in results), Counter[str]())
+    with_tests = [result for result in results if result.records]
+    notes = Notes(
+        borrowed=tuple(dict.fromkeys(line for result in results for line in result.notes.borrowed)),
+        skipped_files=tuple(dict.fromkeys(line for result in results for line in result.notes.skipped_files)),
+        device_unused=bool(with_tests) and all(result.notes.device_unused for result in with_tests),
+        counts=tuple(counts.items()) if all(result.notes.counts for result in with_tests) else (),
+    )
+    # A shard by itself shows nothing about an entry.
     if what_is_missing(results):
-        return Notes(borrowed=borrowed, skipped_files=skipped)
-    records = [record for result in results for record in result.records]
-    failing = {record.entry for record in records if record.outcome not in ("pass", "skip")}
+        return notes
+    failing = {record.entry for result in results for record in result.records if record.goes_wrong}
     passing = {line for result in results for line in result.notes.passing} - failing
     # In a matrix, a test may exist in one environment only.
     unmatched = set.intersection(*(set(result.notes.unmatched) for result in results))
-    return Notes(tuple(sorted(passing)), tuple(sorted(unmatched)), borrowed, skipped)
+    return notes._replace(passing=tuple(sorted(passing)), unmatched=tuple(sorted(unmatched)))

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from pytest_mps.model.plaintext import inert
 from pytest_mps.report.digest import Digest
-from pytest_mps.report.ranking import FALLBACKS, KNOWN, KNOWN_FAILURES, SUSPICIONS, TO_FIX, UNUSED, Ranking
+from pytest_mps.report.ranking import FALLBACKS, KNOWN_FAILURES, KNOWN_FINDINGS, SUSPICIONS, TO_FIX, UNUSED, Ranking
 
 _SUFFIXES = {
     TO_FIX: "",
-    KNOWN: " (known)",
+    KNOWN_FINDINGS: " (known)",
     KNOWN_FAILURES: " (known)",
     FALLBACKS: "",
     SUSPICIONS: " (suspicion)",
@@ -18,7 +18,7 @@ _SUFFIXES = {
 
 def lines(ranking: Ranking, with_known: bool = True) -> Iterator[str]:
     for heading, findings in ranking.sections().items():
-        if heading in _SUFFIXES and (with_known or heading != KNOWN):
+        if heading in _SUFFIXES and (with_known or heading != KNOWN_FINDINGS):
             for ranked in sorted(findings, key=lambda ranked: ranked.site):
                 site = ranked.site
                 message = (

@@ -63,6 +63,7 @@ class Digest:
     # By a record's environment and id.
     commands: dict[tuple[Environment, str], Command] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
+    fault_commands: dict[Fault, Command] = field(default_factory=dict)
     commits: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     skips: LiftedSkips = field(default_factory=LiftedSkips)
@@ -71,8 +72,9 @@ class Digest:
     notes: Notes = field(default_factory=Notes)
     moves: dict[str, str] = field(default_factory=dict)
     exit_codes: set[int] = field(default_factory=set)
-    # Every run was an update that exited 0, so its failures are listed now.
-    updated: bool = False
+    # Whether a run has updated the manifest, and whether tests fail a run that has not.
+    has_update: bool = False
+    has_failures: bool = False
     # The audits, if there are runs too. The two are never added up.
     audit: "Digest | None" = None
 

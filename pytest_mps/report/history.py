@@ -70,7 +70,7 @@ class Commit:
         for record in (record.as_counted for result in results if not result.audit for record in result.records):
             known = self.records[record.environment].get(record.nodeid)
             # Of two runs of a test, one that went wrong counts.
-            self.records[record.environment][record.nodeid] = known if known and _goes_wrong(known) else record
+            self.records[record.environment][record.nodeid] = known if known and known.goes_wrong else record
         self.faults = {fault.nodeid: fault for result in results for fault in result.faults}
         reviews = [result.review for result in results if result.review]
         found = (f for f in joined(f for review in reviews for f in review.findings) if f.breaks_library)
@@ -88,10 +88,6 @@ class Commit:
 def history_of(commits: Sequence[Commit]) -> History:
     steps = [Step(before.name, after.name, _changes(before, after)) for before, after in pairwise(commits)]
     return History([row for commit in commits for row in commit.rows()], steps[::-1])
-
-
-def _goes_wrong(record: Record) -> bool:
-    return record.outcome not in ("pass", "skip")
 
 
 def _changes(before: Commit, after: Commit) -> dict[str, list[str]]:
@@ -115,11 +111,11 @@ def _changed_tests(before: Commit, after: Commit) -> Iterator[tuple[str, str]]:
         olds = _under_new_ids(before.records[earlier], records) if after.is_complete else before.records[earlier]
         for nodeid, record in records.items():
             old = olds.get(nodeid)
-            if old and _goes_wrong(old) and record.outcome == "pass":
+            if old and old.goes_wrong and record.outcome == "pass":
                 yield FIXED, f"{nodeid}{where}: was {what_happened(old)}"
-            elif _goes_wrong(record) and not (old and _goes_wrong(old)):
+            elif record.goes_wrong and not (old and old.goes_wrong):
                 yield BROKE if old and old.outcome == "pass" else NEW, f"{nodeid}{where}: {what_happened(record)}"
-            elif old and _goes_wrong(record) and record.outcome != old.outcome:
+            elif old and record.goes_wrong and record.outcome != old.outcome:
                 yield CHANGED, f"{nodeid}{where}: {what_happened(record)}, was {what_happened(old)}"
 
 

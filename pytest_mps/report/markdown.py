@@ -11,7 +11,7 @@ from pytest_mps.report.digest import TOTALS, Digest, Group
 from pytest_mps.report.history import Row
 from pytest_mps.report.statuses import FIXED, KNOWN, NEW
 from pytest_mps.report.verdict import verdict_of
-from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_happened
+from pytest_mps.report.wording import EMULATED, UNCHECKED, count, what_changed
 
 # GitHub takes 65,536 characters in an issue or pull request, and 1 MiB in a step summary.
 MAX_BYTES = 60_000
@@ -130,7 +130,7 @@ class _Page:
         yield from ("", f"## {self._digest.changes_heading}")
         changes = self._digest.changes()
         for title, records in changes.items():
-            rows = [f"{self._test(record)}: {code(_change(record))}" for record in records[: self._rows]]
+            rows = [f"{self._test(record)}: {code(what_changed(record))}" for record in records[: self._rows]]
             yield from ("", f"### {title} ({len(records):,})", "", *self._list(rows, total=len(records)))
         if not changes:
             yield from ("", self._digest.no_changes)
@@ -176,7 +176,3 @@ def _history_row(row: Row) -> str:
     commit = code(row.commit) + ("" if row.is_complete else " (incomplete)")
     cells = (commit, row.day, code(row.environment), *(f"{row.totals[outcome]:,}" for outcome in TOTALS))
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
-
-
-def _change(record: Record) -> str:
-    return what_happened(record) + (f", was {record.expected}" if record.expected != "pass" else "")

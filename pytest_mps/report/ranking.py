@@ -14,7 +14,7 @@ from pytest_mps.model.releases import Release, described
 from pytest_mps.model.review import BREAKS, NOT_CHECKED, WORKS, Review
 from pytest_mps.report.wording import count, listing
 
-TO_FIX, KNOWN = "Lines to fix", f"Lines listed in {BASELINE_NAME}"
+TO_FIX, KNOWN_FINDINGS = "Lines to fix", f"Lines listed in {BASELINE_NAME}"
 IGNORED, UNUSED, SUSPICIONS = "Lines marked '# mps: ignore'", "Unused '# mps: ignore' comments", "Suspicions"
 KNOWN_FAILURES, FALLBACKS = "Lines behind known failures", "Lines that fall back to the CPU"
 _BY_ROLE = {TEST: "Lines in tests", DEPENDENCY: "Lines in dependencies"}
@@ -109,7 +109,7 @@ class Ranking:
 
     def sections(self) -> dict[str, list[Ranked]]:
         """Return the findings under their headings, those that fail the run first."""
-        headings = (TO_FIX, *_BY_ROLE.values(), KNOWN, KNOWN_FAILURES, FALLBACKS, SUSPICIONS, UNUSED, IGNORED)
+        headings = (TO_FIX, *_BY_ROLE.values(), KNOWN_FINDINGS, KNOWN_FAILURES, FALLBACKS, SUSPICIONS, UNUSED, IGNORED)
         found: dict[str, list[Ranked]] = {heading: [] for heading in headings}
         for ranked in self.ranked():
             found[self._heading(ranked.site)].append(ranked)
@@ -121,7 +121,7 @@ class Ranking:
             UNUSED: site.kind == UNUSED_IGNORE,
             SUSPICIONS: site.suspicion,
             FALLBACKS: site.kind == "cpu-fallback" and (self.audit or site.known),
-            KNOWN if self.audit else KNOWN_FAILURES: site.known,
+            KNOWN_FINDINGS if self.audit else KNOWN_FAILURES: site.known,
         }
         return next(filter(flags.get, flags), _BY_ROLE.get(site.role, TO_FIX))
 
@@ -135,13 +135,16 @@ class Ranking:
 
     def verdict(self) -> str:
         """Return the verdict of an audit or of the lint, with what it rests on."""
-        lines, known = len({ranked.site.place for ranked in self.to_fix}), len(self.sections().get(KNOWN, ()))
+        lines, known = len({ranked.site.place for ranked in self.to_fix}), len(self.sections().get(KNOWN_FINDINGS, ()))
         new = "new line" if known else "line"
         found = f"{count(lines, new)} of the library will break on a Mac." if lines else f"No {new} to fix was found."
         if self.review and self.review.checked_nothing:
             nothing = "The library computed nothing on the device, so the audit has checked nothing."
             return f"{found} {nothing}" if lines else nothing
         found += f" {known:,} more {'is' if known == 1 else 'are'} known." if known else ""
+        if broken := len(self._broken_elsewhere()):
+            which = count(broken, "public function or class", "public functions and classes")
+            found += f" {which} will break all the same, at a line that is ignored or in a dependency."
         ran = f" The library computed on the device in {self.tests_on_device:,} of {count(self.tests, 'test')}."
         return found + ran if self.tests else found
 
@@ -152,12 +155,18 @@ class Ranking:
         commonest = "".join(f" (for {number:,}, {why})" for why, number in reasons.most_common(1))
         return f"Public functions and classes on a Mac: {parts}{commonest}." if rows else ""
 
+    def _broken_elsewhere(self) -> list[str]:
+        """Return the functions and classes that break, if no line of the library's is there to say why."""
+        rows = self.review.support if self.review and not (self.to_fix or KNOWN_FINDINGS in self.sections()) else ()
+        return [f"{row.name} breaks: {row.why}" for row in rows if row.status == BREAKS]
+
     def closing_lines(self, updated: bool, update_command: str) -> Iterator[str]:
         """Yield what has been fixed, the totals and the verdict."""
         fixed = self.review.fixed if self.review else ()
         yield from listing(
             f"Fixed, and dropped from {BASELINE_NAME}" if updated else f"Fixed, but listed in {BASELINE_NAME}", fixed
         )
+        yield from self._broken_elsewhere()[:_FEW]
         yield from filter(None, (self.support_totals(), self.verdict()))
         if self.to_fix or (fixed and not updated):
             yield f"To record this in {BASELINE_NAME}: {update_command}"
@@ -169,9 +178,9 @@ class Ranking:
     def summary_lines(self) -> Iterator[str]:
         """Yield the findings that fail the run. An audit adds its others, and if it is green, only their places."""
         for heading, sites in self.sections().items():
-            if self.fails_the_run(heading) or (self.audit and heading != KNOWN and self.to_fix):
+            if self.fails_the_run(heading) or (self.audit and heading != KNOWN_FINDINGS and self.to_fix):
                 yield from self._section(heading, sites)
-            elif self.audit and heading != KNOWN:
+            elif self.audit and heading != KNOWN_FINDINGS:
                 places = list(dict.fromkeys(ranked.site.place for ranked in sites))
                 more = f" and more, which a report lists ({_REPORT})" if len(places) > _FEW else ""
                 yield f"{heading} ({len(places):,}): {', '.join(places[:_FEW])}{more}"

@@ -11,6 +11,7 @@ from typing import Any
 from pytest_mps.manifest.syntax import parse_environment
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.errors import InputError
+from pytest_mps.model.finding import checked
 from pytest_mps.model.records import Record
 from pytest_mps.model.review import Review
 from pytest_mps.model.run_info import MAX_SHARDS, Command, Fault, Notes
@@ -170,7 +171,7 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
             raise ValueError(f"there is no shard {index}/{shards}")
         results.shard, results.update = (index, shards), bool(data.get("update"))
         if command := data.get("command"):
-            results.command = Command(_texts(command["options"]), str(command["folder"]), str(command["rootdir"]))
+            results.command = checked(Command, {**command, "options": _texts(command["options"])})
     elif results.environment is None:
         raise InputError("the file does not start with a 'run' record. Pass a whole --mps-results file.")
     elif kind == "test":
@@ -188,7 +189,11 @@ def _read_record(data: dict[str, Any], results: Results) -> None:
         results.moves = {str(old): str(new) for old, new in data.get("moves", {}).items()}
         results.running = list(map(str, data.get("running", ())))
         results.exit_code = int(data["exit_code"]) if "exit_code" in data else None
-        results.notes = Notes(*(_texts(data.get(name, ())) for name in Notes._fields))
+        results.notes = Notes(
+            **{name: _texts(data.get(name, ())) for name in ("passing", "unmatched", "borrowed", "skipped_files")},
+            device_unused=bool(data.get("device_unused")),
+            counts=tuple((str(word), int(number)) for word, number in data.get("counts", ())),
+        )
 
 
 def _texts(values: Any) -> tuple[str, ...]:

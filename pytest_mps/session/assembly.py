@@ -74,7 +74,7 @@ def _context(config: pytest.Config, settings: Settings, machine: Machine, link: 
             machine.probed,
             drawn,
             junit,
-            command_of(config),
+            command_of(config, link.invocation),
         )
         link.run_dir.save(RUN_STARTED, run_started)
     expectations = Expectations(manifest, [device.type for device in selection.devices], settings.exact)

@@ -86,7 +86,8 @@ def test_a_suites_own_option_gets_mps_and_an_ignored_line_passes(suite):
     result = suite.run("--mps-audit")
     assert (result.code, result.outcomes) == (0, {"test_it[mps]": "pass"}), result
     assert "Lines marked '# mps: ignore' (1): library.py:1\n" in result.out
-    assert "No line to fix was found. The library computed on the device in 1 of 1 test." in result.out
+    assert "No line to fix was found. 1 public function or class will break all the same" in result.out
+    assert "The library computed on the device in 1 of 1 test." in result.out
 
 
 def test_only_new_findings_fail_and_only_a_whole_run_drops_one(suite):
@@ -272,3 +273,16 @@ def test_a_script_that_checks_nothing_is_red(suite):
     suite.write("work.py", "print('no torch')")
     result = suite.cli("run", "--audit", "work.py")
     assert (result.code, "nothing was checked" in result.out) == (1, True), result
+
+
+def test_a_green_audit_names_what_a_dependency_breaks_and_an_unfinished_one_claims_nothing(suite):
+    suite.write("site-packages/solver.py", "def solve(x): return x.double()")
+    suite.write("library.py", "import solver\ndef integrate(x): return solver.solve(x)")
+    suite.tests("import library, torch\ndef test_it(): library.integrate(torch.ones(1))")
+    suite.env["PYTHONPATH"] += f":{suite.folder / 'site-packages'}"
+    result = suite.run("--mps-audit")
+    assert (result.code, "integrate breaks: unsupported-dtype at solver.py:1" in result.out) == (0, True), result
+    assert "1 public function or class will break all the same" in result.out
+    suite.tests("def test_stop(): raise KeyboardInterrupt", "test_later.py")
+    out = suite.run("--mps-audit").out
+    assert ("The audit did not finish" in out, "No line to fix" in out) == (True, False)

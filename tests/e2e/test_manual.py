@@ -52,7 +52,7 @@ def test_the_set_up_works_in_a_fresh_clone(suite, tmp_path, page):
     clone, venv = tmp_path / "clone", tmp_path / "own-venv"
     subprocess.run(["git", "clone", "-q", ROOT, clone], check=True)
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    script = blocks(page, "sh").replace("<this repository's URL>", clone.as_uri())
+    script = blocks(page, "sh").replace("<this repository's URL>", f"file://localhost{clone}")
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "PYTHONPATH", "MAKE"))}
     # `make test` would come back to this test, so it runs only a few.
     env |= {"PATH": f"{venv / 'bin'}:{env['PATH']}", "PYTEST_ADDOPTS": "-k test_links_lead_somewhere"}

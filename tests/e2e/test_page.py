@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import Suite, needs_torch
+from harness import ROOT, Suite, needs_torch
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
@@ -160,6 +160,8 @@ def test_the_totals_and_the_chart_tell_new_known_and_fixed_apart(red, visit):
     assert counts == {"new": 4, "changed": 1, "fixed": 3, "known": 2} | dict.fromkeys(
         ("xfailed", "xpassed", "passed", "skipped"), 1
     )
+    said = dict(pair[::-1] for pair in re.findall(r"(\d+) (\w+?)s?[,.]", page.inner_text("#counted")))
+    assert said == {word: str(number) for word, number in red.result.counts.items()}
     assert sorted(names(page)) == sorted(red.result.records)
     assert counts["skipped"] + len(titles(page, "files-skipped-as-a-whole")) == red.result.counts["skipped"]
     cause = page.locator("[data-key=causes] .row", has_text="device-mismatch")
@@ -201,8 +203,9 @@ def test_a_failure_shows_its_line_its_cause_and_a_command_that_reruns_it(red, vi
         path = f"{Path(sys.executable).parent}:{red.env['PATH']}"
         again = red.finish(red.start("-c", command, program="sh", PATH=path))
         assert (again.counts, bool(re.search(f"\nE +{cause}", again.out))) == ({"failed": 1}, True), command
-        assert "--mps-re" not in command
+        assert (command.startswith("python -m pytest "), "--mps-re" in command) == (True, False)
         page.keyboard.press("Escape")
+        page.wait_for_url(lambda url: "test=" not in url)
     assert not (red.folder / "pwned").exists()
     detail = open_test(page, "test_mix[1]")
     assert [line.get_attribute("data-line") for line in detail.locator(".source > span").all()] == ["8", "9", "10"]
@@ -213,6 +216,31 @@ def test_a_failure_shows_its_line_its_cause_and_a_command_that_reruns_it(red, vi
 def test_a_crash_in_a_fixture_shows_its_stack(red, visit):
     text = open_test(visit(red.report), "test_fixture").inner_text()
     assert re.search(r"crash in setup: SIGABRT.*planted.*library.py:11 in die\ntest_it.py:\d+ in doomed", text, re.S)
+
+
+def test_the_errors_behind_and_beside_a_failure_are_shown(suite, visit):
+    suite.write("library.py", "def inner(): return {}['key']")
+    suite.write("test_broken.py", "import absent")
+    suite.tests("""
+        import library
+        @pytest.fixture
+        def untidy():
+            yield
+            raise OSError("left open")
+        def test_it(untidy):
+            try: library.inner()
+            except KeyError as error: raise RuntimeError("wrapper") from error
+    """)
+    dropped = ("-p", "xdist", "-n1", "--junitxml", "junit.xml", "--tb=no")
+    suite.run("--continue-on-collection-errors", *dropped, "--mps-report=report.html")
+    page = visit(suite.folder / "report.html")
+    command = page.inner_text("[data-key=faults-outside-tests] .command pre")
+    assert command == "python -m pytest test_broken.py -p mps --continue-on-collection-errors -p xdist"
+    assert open_test(page, "test_it").locator(".output").all_inner_texts()[:3] == [
+        "RuntimeError: wrapper",
+        "Raised after this error at library.py:1:\nKeyError: 'key'",
+        "In teardown, at test_it.py:7:\nOSError: left open",
+    ]
 
 
 def test_tabs_and_colours_are_not_shown_as_escapes(red, visit):
@@ -298,7 +326,9 @@ def test_environments_stand_side_by_side_and_an_audit_is_not_added(suite, visit)
     page.locator(".column").nth(1).get_by_text("1 new").click()
     assert names(page) == ["b"]
     commands = open_test(page, "a.py::b").locator(".command pre").all_text_contents()
-    assert commands[:2] == ["pytest a.py::b --device=mps", "pytest a.py::b --device=mps --mps-emulate --mps-torch=2.9"]
+    assert commands[:2] == [
+        f"pytest a.py::b --device=mps --runxfail{more}" for more in ("", " --mps-emulate --mps-torch=2.9")
+    ]
 
 
 def test_every_one_of_many_tests_can_be_reached(suite, visit):
@@ -311,9 +341,16 @@ def test_every_one_of_many_tests_can_be_reached(suite, visit):
     assert names(page)[-1] == "test_4499"
 
 
+def test_a_result_file_of_the_first_release_opens(suite, visit):
+    released = ROOT / "tests/support/released/results-1.jsonl"
+    lines = map(json.loads, released.read_text().splitlines())
+    nodeids = {line["nodeid"] for line in lines if line["type"] == "test"}
+    assert set(titles(visit(report_of(suite, released)))) == nodeids != set()
+
+
 def test_a_borrowed_environment_is_shown(fake_mps, visit):
-    fake_mps.tests("def test_it(): pass")
-    fake_mps.known("@env device=mps torch=2.9\ntest_it.py::test_it crash")
+    fake_mps.tests("def test_it(device): pass")
+    fake_mps.known("@env device=mps torch=2.9\ntest_it.py::test_it[mps] crash")
     assert fake_mps.run("--device=mps", "--mps-report=report.html").code == 0
     page = visit(fake_mps.folder / "report.html")
     assert verdicts(page) == ["Green No new failure. 1 listed test passed."]

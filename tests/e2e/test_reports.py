@@ -96,15 +96,24 @@ def verdict(suite):
 
 def test_the_verdict_is_the_exit_codes(suite):
     suite.tests("def test_it(): assert False")
-    assert suite.run("--mps-update", "--mps-report=report.md").code == 0
-    assert verdict(suite) == "Green. 1 new failure or crash. The manifest was updated."
+    assert suite.pytest("--mps-update", "--mps-report=report.md", "--mps-results=update.jsonl").code == 0
+    assert verdict(suite) == "Green. 1 new failure or crash. The update has recorded that."
     assert suite.run("--mps-report=report.md").code == 0
     assert verdict(suite) == "Green. No new failure. 1 known."
+    suite.cli("report", "update.jsonl", "results.jsonl", "-o", "report.md")
+    assert verdict(suite).startswith("Green. ")
     assert suite.run("--mps-report=report.md", "-k", "absent").code == 5
     assert verdict(suite).startswith("Red. ")
     suite.write("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 1")
     assert suite.run("--mps-report=report.md").code == 1
     assert verdict(suite).startswith("Red. pytest exited with 1, although no test fails the run")
+
+
+def test_a_run_that_may_not_have_used_the_device_is_not_plainly_green(fake_mps):
+    fake_mps.tests("def test_it(): pass")
+    assert fake_mps.run("--device=mps").code == 0
+    fake_mps.cli("report", "results.jsonl", "-o", "report.md")
+    assert verdict(fake_mps).startswith("Green, but not checked. No new failure. No test takes a device")
 
 
 def test_only_all_shards_together_show_that_an_entry_is_stale(suite):

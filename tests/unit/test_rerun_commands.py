@@ -15,7 +15,7 @@ CUDA, HERE = Environment("cuda"), Command((), "/work", "/work")
 
 
 def words(nodeid, command=HERE, environment=CUDA):
-    return shlex.split(next(iter(rerun_commands(Record(nodeid, "fail", environment), command, audit=False).values())))
+    return shlex.split(next(iter(rerun_commands(Record(nodeid, "pass", environment), command, audit=False).values())))
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,7 @@ def words(nodeid, command=HERE, environment=CUDA):
     [
         ("a.py::<import>", HERE, "a.py"),
         ("a.py::test[<function f at <address>>~2]", HERE, "a.py::test"),
+        ("a.py::test[<object object at 0x7f9f12345678>]", HERE, "a.py::test"),
         ("a.py::test[two\nlines]", HERE, "a.py::test"),
         ("-a.py::test", HERE, "./-a.py::test"),
         ("tests/a.py::test[x/../y]", Command((), "/work", "/work/package"), "package/tests/a.py::test[x/../y]"),

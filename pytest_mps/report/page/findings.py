@@ -10,7 +10,7 @@ from pytest_mps.report import statuses
 from pytest_mps.report.digest import Digest
 from pytest_mps.report.page import blocks
 from pytest_mps.report.page.blocks import Block, Row
-from pytest_mps.report.ranking import KNOWN, KNOWN_FAILURES, Ranked
+from pytest_mps.report.ranking import KNOWN_FAILURES, KNOWN_FINDINGS, Ranked
 
 
 def key_of(site: Finding, digest: Digest) -> str:
@@ -24,7 +24,7 @@ def finding_rows(digest: Digest) -> dict[str, list[Row]]:
     sections = {}
     for heading, findings in digest.sites.sections().items():
         is_new = digest.sites.fails_the_run(heading)
-        status = statuses.NEW if is_new else statuses.KNOWN if heading in (KNOWN, KNOWN_FAILURES) else ""
+        status = statuses.NEW if is_new else statuses.KNOWN if heading in (KNOWN_FINDINGS, KNOWN_FAILURES) else ""
         sections[heading] = [_row(ranked, key_of(ranked.site, digest), status, failures) for ranked in findings]
     return sections
 

@@ -213,11 +213,12 @@ function draw() {
 // The browser would scroll back before the lists are there.
 history.scrollRestoration = "manual";
 const isReady = () => document.body.getAttribute("aria-busy") === "false";
-const keepPlace = () => history.replaceState({ scrollY }, "");
+const keepPlace = () => history.replaceState({ ...history.state, scrollY }, "");
 
 function go(state, { replace = false } = {}) {
+  const isSameList = drawnFilters === address(filtersOf(state));
   if (!replace) keepPlace();
-  history[replace ? "replaceState" : "pushState"](drawnFilters === address(filtersOf(state)) ? { scrollY } : null, "", address(state));
+  history[replace ? "replaceState" : "pushState"](isSameList ? { scrollY, isOverList: !dialog.open } : null, "", address(state));
   if (isReady()) draw();
 }
 
@@ -239,7 +240,8 @@ function listen() {
       go(to.test || to.finding ? { ...filtersOf(currentState()), ...to } : to);
     }
   });
-  const close = () => go(filtersOf(currentState()));
+  // Back must not open again what has been closed.
+  const close = () => (history.state?.isOverList ? history.back() : go(filtersOf(currentState()), { replace: true }));
   byId("close").onclick = dialog.oncancel = close;
   dialog.onmousedown = ({ target, offsetX, offsetY }) => {
     const isOutside = offsetX < 0 || offsetY < 0 || offsetX > dialog.offsetWidth || offsetY > dialog.offsetHeight;

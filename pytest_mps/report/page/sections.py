@@ -7,12 +7,14 @@ from typing import Any
 
 from pytest_mps.model.finding import BASELINE_NAME
 from pytest_mps.model.plaintext import readable
-from pytest_mps.model.review import BREAKS, NOT_CHECKED, WORKS, by_status
+from pytest_mps.model.review import by_status
+from pytest_mps.model.run_info import Command, Fault
 from pytest_mps.report import history, statuses
 from pytest_mps.report.digest import CHANGES, Digest, Group
 from pytest_mps.report.page import blocks
 from pytest_mps.report.page.blocks import Row
 from pytest_mps.report.page.findings import finding_rows
+from pytest_mps.report.rerun import rerun_of_fault
 from pytest_mps.report.wording import MOVED, PASSING, UNCHECKED, UNMATCHED, count
 
 Section = dict[str, Any]
@@ -20,7 +22,7 @@ Section = dict[str, Any]
 _NOTES = {
     statuses.NEW: "Fix them, or list them with --mps-update.",
     statuses.CHANGED: "The manifest expects something else of these. --mps-update records what they do now.",
-    statuses.FIXED: "The manifest lists these, and they pass.",
+    statuses.FIXED: "The manifest lists these, and they pass. Run --mps-update, or apply the job's manifest.patch.",
     statuses.FAILED: "In an audit a test has the outcome that it has on the CPU, so these are not about a Mac.",
 }
 _ENTRIES = {
@@ -28,7 +30,6 @@ _ENTRIES = {
     UNMATCHED: ("Entries that matched no test", "'pytest-mps prune' drops those of deleted tests."),
     MOVED: (MOVED, "--mps-update rewrites them."),
 }
-_SUPPORT = {BREAKS: statuses.NEW, WORKS: statuses.FIXED, NOT_CHECKED: statuses.NOT_CHECKED}
 _SUPPORT_COLUMNS = ("On a Mac", "Function or class", "Why")
 _STEPS = {history.FIXED: statuses.FIXED, history.BROKE: statuses.NEW, history.NEW: statuses.NEW}
 
@@ -61,11 +62,11 @@ def _section(heading: str, rows: Iterable[Row], note: str = "", size: int = 5, *
 
 
 def _changes(digest: Digest) -> Iterator[Section]:
-    faults = (blocks.row(f.nodeid, blocks.output([f.text]), status=statuses.NEW) for f in digest.faults)
-    yield _section("Faults outside tests", faults, "These fail the run, and cannot be listed in the manifest.")
+    faults = (_fault(fault, digest.fault_commands.get(fault)) for fault in digest.faults)
+    yield _section("Faults outside tests", faults, "These fail the run, and --mps-update does not list them.")
     headings = {statuses.FAILED: "Tests that fail on the CPU too"} if digest.sites.audit else CHANGES
     for status, heading in headings.items():
-        note = "This run has updated the manifest." if digest.updated else _NOTES.get(status, "")
+        note = "" if digest.has_update and not digest.has_failures else _NOTES.get(status, "")
         yield _section(heading, [], note, tests={"status": status})
     for title, lines in digest.entry_lists().items():
         status = statuses.FIXED if title == PASSING else ""
@@ -73,6 +74,12 @@ def _changes(digest: Digest) -> Iterator[Section]:
     if review := digest.sites.review:
         fixed = (blocks.row(line, status=statuses.FIXED) for line in review.fixed)
         yield _section("Fixed findings", fixed, f"{BASELINE_NAME} listed these. An update drops them.")
+
+
+def _fault(fault: Fault, command: Command | None) -> Row:
+    text = fault.text.replace(f'File "{command.rootdir}/', 'File "') if command else fault.text
+    again = [blocks.command(typed)] if (typed := rerun_of_fault(fault, command)) else []
+    return blocks.row(fault.nodeid, blocks.output([text]), *again, status=statuses.NEW)
 
 
 def _charts(digest: Digest, causes: Sequence[Group]) -> Iterator[Section]:
@@ -104,10 +111,7 @@ def _records(digest: Digest) -> Iterator[Section]:
     for heading, skips in digest.skips.sections().items():
         yield _section(heading, (blocks.row(skip, *map(blocks.line, causes)) for skip, *causes in skips))
     support = by_status(digest.sites.review.support) if digest.sites.review else []
-    rows = (
-        blocks.row(f"{one.path}::{one.name}", blocks.text(one.why), badges=[(_SUPPORT[one.status], one.status)])
-        for one in support
-    )
+    rows = (blocks.row(f"{one.path}::{one.name}", blocks.text(one.why), status=one.status) for one in support)
     yield _section("Functions and classes", rows, digest.sites.support_totals(), size=10, columns=_SUPPORT_COLUMNS)
 
 

@@ -17,7 +17,7 @@ from pytest_mps.report.page.blocks import Block, Row
 from pytest_mps.report.page.columns import Column
 from pytest_mps.report.page.findings import key_of
 from pytest_mps.report.rerun import rerun_commands
-from pytest_mps.report.wording import what_happened
+from pytest_mps.report.wording import what_changed
 
 _LINE_CHARS = 200
 
@@ -41,15 +41,11 @@ def _result(record: Record, digest: Digest, cause: str) -> dict[str, Any]:
     return always | {name: value for name, value in if_any.items() if value}
 
 
-def _goes_wrong(record: Record) -> bool:
-    return record.outcome not in ("pass", "skip")
-
-
 def _summary(record: Record) -> Iterator[Block]:
     """Yield what a list shows under the id."""
-    if _goes_wrong(record):
-        where = f" at {record.site.place}" if record.site else ""
-        yield blocks.text(what_happened(record) + where + (f", was {record.expected}" if record.stale else ""))
+    if record.goes_wrong:
+        where = f", at {record.site.place}" if record.site else ""
+        yield blocks.text(what_changed(record) + where)
         if message := readable(record.message).strip():
             last_words = telling_line(message) if record.ending else message.partition("\n")[0]
             yield blocks.line(last_words[:_LINE_CHARS] + "…" * (len(last_words) > _LINE_CHARS))
@@ -62,18 +58,18 @@ def _summary(record: Record) -> Iterator[Block]:
     if record.fallbacks:
         yield blocks.text(f"Falls back to the CPU: {', '.join(record.fallbacks)}")
     elif record.sites:
-        yield blocks.text(f"Meets {', '.join(site.place for site in record.sites)}")
+        yield blocks.text(f"In the audit it meets {', '.join(site.place for site in record.sites)}")
 
 
 def _detail(record: Record, digest: Digest) -> Iterator[Block]:
     """Yield what a test's own view shows besides."""
     command = digest.commands.get((record.environment, record.nodeid))
-    if _goes_wrong(record):
+    if record.goes_wrong:
         yield from _cause(record)
     yield from (blocks.text(words) for words in (record.confirmation.advice, _culprits(record)) if words)
     for site in digest.sites.sites_of(record):
         yield blocks.link(f"More on {site.place}", finding=key_of(site, digest))
-    if _goes_wrong(record) or record.expected != "pass" or record.sites or record.retried:
+    if record.goes_wrong or record.expected != "pass" or record.sites or record.retried:
         for caption, typed in rerun_commands(record, command, digest.sites.audit).items():
             yield from (blocks.heading(caption), blocks.command(typed))
     stack = [_frame(frame, command.rootdir if command else "") for frame in record.stack]
@@ -87,6 +83,7 @@ def _cause(record: Record) -> Iterator[Block]:
         yield blocks.source(record.site)
     if record.message.strip():
         yield from (blocks.heading("Last output" if record.ending else "Error"), blocks.output([record.message]))
+    yield from (blocks.output([error]) for error in record.other_errors)
     if record.kind not in ("", "other") and record.ending != NOT_RUN:
         yield blocks.point("Next", next_step(record.message, record.kind))
 

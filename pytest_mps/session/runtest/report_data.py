@@ -1,7 +1,8 @@
 """Our data on pytest's reports, which is kept in one attribute."""
 
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from itertools import islice
 
 import pytest
 
@@ -13,7 +14,7 @@ _ATTRIBUTE = "mps_attachment"
 NO_DATA = ReportData()
 _project_key = pytest.StashKey[Project]()
 _MESSAGE_CHARS = 4000
-_MOST_FRAMES = 30
+_MOST_FRAMES, _MOST_CAUSES = 30, 3
 
 
 def data_of(report: pytest.TestReport) -> ReportData:
@@ -50,9 +51,20 @@ def project_of(config: pytest.Config) -> Project:
 
 
 def error_of(raised: BaseException, config: pytest.Config) -> Error:
-    message = "".join(traceback.format_exception_only(raised)).strip()[:_MESSAGE_CHARS]
-    stack = stack_of(raised)
-    return Error(type(raised).__name__, message, site=project_of(config).site_in(stack), stack=stack[:_MOST_FRAMES])
+    project, stack = project_of(config), stack_of(raised)
+    causes = tuple(islice(_causes(raised, project), _MOST_CAUSES))
+    return Error(type(raised).__name__, _message(raised), False, project.site_in(stack), stack[:_MOST_FRAMES], causes)
+
+
+def _message(raised: BaseException) -> str:
+    return "".join(traceback.format_exception_only(raised)).strip()[:_MESSAGE_CHARS]
+
+
+def _causes(raised: BaseException, project: Project) -> Iterator[str]:
+    """Yield the errors that a traceback would show above this one."""
+    while (cause := raised.__cause__ if raised.__suppress_context__ else raised.__context__) is not None:
+        site, raised = project.site_in(stack_of(cause)), cause
+        yield f"Raised after this error{f' at {site.place}' if site else ''}:\n{_message(cause)}"
 
 
 class ErrorNotes:

@@ -14,6 +14,7 @@ from pytest_mps.session.runtest.report_data import NO_DATA, project_of
 
 _PHASES = {phase.value: phase for phase in Phase}
 _REASON_CHARS = 300
+_MOST_ERRORS = 10
 
 
 def judged(plan: Plan, attempt: Attempt, strict: bool) -> Record:
@@ -54,8 +55,11 @@ def _observed(plan: Plan, attempt: Attempt) -> Record:
     if attempt.crash is not None:
         site = project_of(plan.item.config).site_in(attempt.crash.frames)
         return record.with_crash(attempt.crash, attempt.phase).at(site)
-    if failure := next((step for step in steps if step.is_own_failure), None):
-        failed = _failed(record, failure)
+    if failures := [step for step in steps if step.is_own_failure]:
+        failed = _failed(record, failures[0])
+        # pytest fails a test whose subtests have failed once more, with no error.
+        others = [step for step in failures if (step is not failures[0] or is_subtest(step.report)) and step.data.error]
+        failed = failed._replace(other_errors=(*failed.other_errors, *map(_placed_error, others[:_MOST_ERRORS])))
         return failed._replace(phase=Phase.IMPORT) if plan.route is Route.IMPORT else failed
     if xfail := next((step.report for step in steps if _is_xfail(step.report)), None):
         record = record._replace(under_xfail=True, reason=str(xfail.wasxfail)[:_REASON_CHARS])
@@ -96,7 +100,13 @@ def _with_report_data(record: Record, all_data: list[ReportData]) -> Record:
 def _failed(record: Record, step: Step) -> Record:
     error = step.data.error or Error("", str(step.report.longrepr)[:4000])
     failed = record._replace(outcome=Outcome.FAIL, phase=_phase(step), exception=error.exception, stack=error.stack)
-    return failed.with_message(error.message).at(error.site)
+    return failed._replace(other_errors=error.causes).with_message(error.message).at(error.site)
+
+
+def _placed_error(step: Step) -> str:
+    error = step.data.error or Error("", "")
+    part = step.report.head_line if is_subtest(step.report) else step.report.when
+    return f"In {part}{f', at {error.site.place}' if error.site else ''}:\n{error.message}"
 
 
 def _phase(step: Step) -> Phase:

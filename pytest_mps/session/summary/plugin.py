@@ -19,6 +19,7 @@ from pytest_mps.session.context import Context
 from pytest_mps.session.resume.state import RunState
 from pytest_mps.session.runtest.verdict import skip_reason
 from pytest_mps.session.summary import terminal
+from pytest_mps.session.summary.notes import notes_of
 from pytest_mps.session.summary.tally import Tally
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
@@ -130,7 +131,7 @@ class SummaryPlugin:
             setup_only=bool(session.config.getoption("setuponly", False)),
             reports_failed=self._failed_reports > 0,
             others_failed=session.testsfailed > self._failed_reports,
-            notes=self._tally.notes(info.scope, complete, self._context.settings.update),
+            notes=notes_of(self._context, self._tally, info.scope, complete),
         )
         if tests and not run_finished.setup_only:
             self._review(run_finished)
@@ -140,7 +141,8 @@ class SummaryPlugin:
             info,
             run_finished.notes,
             list(self._state.faults.values()),
-            complete and not self._context.settings.shard,
+            finished=ran_all and not info.stop,
+            complete=complete and not self._context.settings.shard,
         )
         self._write_environments()
         with contextlib.suppress(InputError):  # The disk is full, and the summary says so.

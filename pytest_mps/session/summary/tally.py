@@ -1,14 +1,12 @@
 """What the records of a run add up to. It keeps only those worth a second look."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pytest_mps.manifest.entries import Entry
 from pytest_mps.manifest.matching import Expectations, file_id, lies_under
-from pytest_mps.manifest.syntax import format_entry
 from pytest_mps.model.environment import Environment
 from pytest_mps.model.records import Record
-from pytest_mps.model.run_info import Notes, Scope
 from pytest_mps.report.lifted_skips import LiftedSkips
 from pytest_mps.report.ranking import Ranking
 
@@ -62,21 +60,7 @@ class Tally:
         if record.verdict != "skipped":
             self._listed.append(record)
 
-    def notes(self, scope: Scope, complete: bool, updates: bool) -> Notes:
-        """Return the run's notes. Only a `complete` run shows anything about the manifest's entries."""
-        passing = self._passing_entries(scope.roots) if complete else []
-        unmatched = self.unmatched_entries(scope.roots, scope.unread) if complete else []
-        borrowed = tuple(self._borrowed()) if self._expectations.manifest.entries and not updates else ()
-        skipped = tuple(f"{file}  {reason}".strip() for file, reason in self.skipped_files.items())
-        return Notes(tuple(map(format_entry, passing)), tuple(map(format_entry, unmatched)), borrowed, skipped)
-
-    def _borrowed(self) -> Iterator[str]:
-        for environment in self.environments:
-            if not (view := self._expectations.view(environment)).strict:
-                lender = f"borrows '{view.lender}'" if view.lender else "reads the entries"
-                yield f"No @env line names '{environment}', so it {lender} as with --mps-strict=off."
-
-    def _passing_entries(self, roots: Sequence[str]) -> list[Entry]:
+    def passing_entries(self, roots: Sequence[str]) -> list[Entry]:
         """Return the entries that cover several tests, all of which have passed."""
         all_passed: dict[Entry, bool] = {}
         for record in self._listed:

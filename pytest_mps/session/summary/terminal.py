@@ -61,6 +61,8 @@ class Summary:
     info: RunInfo
     notes: Notes
     faults: list[Fault]
+    # Every selected test has run.
+    finished: bool
     # Every test under the paths that the run was given has run.
     complete: bool
 
@@ -128,8 +130,7 @@ class Summary:
         yield from listing(
             UNCHECKED, [f"{count(n, 'test')} needed {what}" for what, n in tally.unchecked.most_common()]
         )
-        taken = info.scope.takes_device or selection.from_suite_option or settings.default_device
-        if selection.accelerated and tally.tests and not taken and not settings.for_cuda:
+        if self.notes.device_unused:
             files = [context.config.rootpath / name for name in tally.files if selection.main_device.type == "mps"]
             advice = context.config.hook.pytest_mps_advice_for_tests_without_device(files=files)
             yield "No collected test takes a device from the command line: each ran where the suite put it. " + (
@@ -174,7 +175,9 @@ class Summary:
         if context.settings.audit:
             releases = [f"--mps-torch={context.settings.torch}"] if context.settings.torch else []
             command = shlex.join(["pytest", "--mps-audit", *releases, "--mps-update"])
-            yield from tally.sites.closing_lines(context.settings.update_baseline, command)
+            if self.finished or tally.sites.to_fix:
+                yield from tally.sites.closing_lines(context.settings.update_baseline, command)
+            yield from () if self.finished else ["The audit did not finish, so there may be more to find."]
         elif (tally.unexpected or tally.stale) and not (
             context.settings.update or context.settings.runxfail or self.info.stop
         ):
