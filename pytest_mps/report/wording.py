@@ -39,10 +39,10 @@ def what_happened(record: Record) -> str:
     return f"{detail} ({cause})" if cause else detail
 
 
-def what_changed(record: Record) -> str:
+def what_changed(record: Record, where: str = "") -> str:
     """Return what happened, and what the manifest expected if that was something else."""
     differs = record.stale or (record.outcome == "pass" and "pass" not in record.expected.split("|"))
-    return what_happened(record) + (f", was {record.expected}" if differs else "")
+    return what_happened(record) + where + (f", was {record.expected}" if differs else "")
 
 
 def why_unexplained(record: Record) -> str:

@@ -44,8 +44,8 @@ def _result(record: Record, digest: Digest, cause: str) -> dict[str, Any]:
 def _summary(record: Record) -> Iterator[Block]:
     """Yield what a list shows under the id."""
     if record.goes_wrong:
-        where = f", at {record.site.place}" if record.site else ""
-        yield blocks.text(what_changed(record) + where)
+        where = f" at {record.site.place}" if record.site else ""
+        yield blocks.text(what_changed(record, where))
         if message := readable(record.message).strip():
             last_words = telling_line(message) if record.ending else message.partition("\n")[0]
             yield blocks.line(last_words[:_LINE_CHARS] + "…" * (len(last_words) > _LINE_CHARS))
