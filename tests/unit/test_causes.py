@@ -71,7 +71,7 @@ def test_other_messages_of_the_same_shapes(message, kind, op):
 
 def test_every_kind_has_a_next_step_and_is_in_the_manual():
     assert {rule.kind for rule in RULES} <= set(KINDS)
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("results.md", "audit.md", "lint.md"))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("reports.md", "no-mac.md", "lint.md"))
     assert [kind for kind in KINDS if f"`{kind}`" not in manual] == []
 
 
