@@ -39,7 +39,7 @@ class Culprits:
         first = min(victims)
         suspects = self._without_needs(suspects_of[first], {first})
         member = _last_necessary(suspects, lambda tests: bool(self._fail_after(tests, {first})))
-        return self._blame_group(first, member)
+        return next(self._groups(first, member), {})
 
     def _known_culprits(self, suspects: Sequence[int], victims: set[int]) -> Blame:
         """Try the tests that were seen to leave global state changed, each by itself."""
@@ -60,10 +60,10 @@ class Culprits:
             self._one_that_kills(victim, followed) if len(followed) > 1 else {}
         )
         if not single:
-            yield self._blame_group(victim, _last_necessary([*run.before(victim), *followed], self._any_crashes))
+            yield from self._groups(victim, _last_necessary([*run.before(victim), *followed], self._any_crashes))
         elif self._function(single[victim][0]) == self._function(victim):
             # The other cases of the victim's own function are likely to do the same harm.
-            yield self._blame_group(victim, victim)
+            yield from self._groups(victim, victim)
         yield single
 
     def _one_that_kills(self, victim: int, watched: list[int]) -> Blame:
@@ -90,16 +90,19 @@ class Culprits:
     def _function(self, test: int) -> str:
         return function_id(self._run.records[test].nodeid)
 
-    def _blame_group(self, victim: int, member: int | None) -> Blame:
-        """Blame the parametrized function that `member` belongs to. If that was not enough, blame its file."""
+    def _groups(self, victim: int, member: int | None) -> Iterator[Blame]:
+        """Yield the parametrized function that `member` belongs to, after its file if one function was not enough."""
         if member is None or len(self._files_of_groups) == _MOST_GROUPS:
-            return {}
+            return
         records, file = self._run.records, file_id(self._run.records[member].nodeid)
         in_file = [t for t, record in records.items() if file_id(record.nodeid) == file and t not in self._run.apart]
         in_function = [test for test in in_file if self._function(test) == self._function(member)]
         whole_file = len(in_function) == 1 or file in self._files_of_groups
         self._files_of_groups.append(file)
-        return {victim: in_file if whole_file else in_function}
+        if whole_file:
+            yield {victim: in_file}
+        if len(in_function) > 1:
+            yield {victim: in_function}
 
 
 def _single_culprits(suspects: Sequence[int], victims: set[int], wrong_after: WrongAfter) -> Blame:
