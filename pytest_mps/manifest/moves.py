@@ -107,7 +107,7 @@ class _Finder:
     def best_path(self, entries: Sequence[Entry]) -> str | None:
         """Return the one file or folder that fits best. It must have half of the listed functions."""
         path = _path(entries[0])
-        inner = {function_id(normal_target(entry))[len(path) :]: entry for entry in entries if "::" in entry.target}
+        inner = {function_id(normal_target(entry))[len(path) :]: entry for entry in entries if _names_tests(entry)}
         with_function: Counter[str] = Counter()
         for tail, entry in inner.items():
             if entry.prefix:
@@ -172,6 +172,12 @@ class _Finder:
 
 def _path(entry: Entry) -> str:
     return file_id(normal_target(entry)).rstrip("/")
+
+
+def _names_tests(entry: Entry) -> bool:
+    """Return whether an entry says what its file holds. `a.py::*` and `a.py::test_*` fit any file."""
+    name = entry.target.partition("::")[2]
+    return bool(name) and not (entry.prefix and any(usual.startswith(name) for usual in ("test_", "Test")))
 
 
 def _single_best(candidates: Iterable[str], score: Callable[[str], _Score]) -> str | None:

@@ -39,6 +39,11 @@ def found(listed, nodeids, folders=(".",)):
         ("a.py::big*", "b.py::big_one c.py::small", "b.py::big"),
         ("test/a.py test/slow", "tests/a.py::f tests/slow/b.py::f", "tests/a.py tests/slow"),
         ("a.py", "b.py::f", ""),
+        ("a.py::*", "b.py::f", ""),
+        ("a.py::test_*", "b.py::test_f c.py::TestC::test_g", ""),
+        ("a.py::Test*", "b.py::test_f c.py::TestC::test_g", ""),
+        ("test/a.py::*", "tests/a.py::f tests/b.py::f", "tests/a.py::"),
+        ("a.py::* a.py::f", "b.py::f c.py::g", "b.py:: b.py::f"),
         ("./test/a.py::f", "tests/a.py::f", "tests/a.py::f"),
     ],
 )
