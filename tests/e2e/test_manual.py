@@ -53,7 +53,8 @@ def test_the_set_up_works_in_a_fresh_clone(suite, tmp_path, page):
     subprocess.run(["git", "clone", "-q", ROOT, clone], check=True)
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     script = blocks(page, "sh").replace("<this repository's URL>", f"file://localhost{clone}")
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "PYTHONPATH", "MAKE"))}
+    ours = ("PYTEST_", "PYTHONPATH", "MAKE", "MARKS", "VENV")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     # `make test` would come back to this test, so it runs only a few.
     env |= {"PATH": f"{venv / 'bin'}:{env['PATH']}", "PYTEST_ADDOPTS": "-k test_links_lead_somewhere"}
     subprocess.run(["sh", "-ec", script], cwd=clone, env=env, check=True)

@@ -76,9 +76,12 @@ def test_merge_refuses_what_it_cannot_trust(suite):
 
     second = suite.folder / files[1]
     whole = second.read_text()
+    for text, words in [(whole[:-30], "2.jsonl (shard 2/3) did not finish"), ("", "2.jsonl did not finish")]:
+        second.write_text(text)
+        cut_short = suite.cli("merge", *files)
+        assert (cut_short.code, suite.entries, words in cut_short.out) == (1, [], True), cut_short
+        suite.manifest.unlink()
     for text, words in [
-        (whole[:-30], "incomplete: 2.jsonl (shard 2/3)"),
-        ("", "incomplete: 2.jsonl"),
         (whole.replace('"format": 1', '"format": 2'), "2.jsonl:1: format 2 is newer"),
         (whole.replace('"crash"', '"boom"'), "2.jsonl:3: not a result record"),
         (whole.replace('"phase": "call"', '"phase": 3'), "'phase' has the wrong type"),
