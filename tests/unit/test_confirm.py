@@ -92,6 +92,13 @@ def test_both_polluters_of_a_victim_are_isolated():
     assert (listed, isolated, advice) == ({}, {"test_0.py::test_0[0]", "test_0.py::test_1[0]"}, [])
 
 
+def test_two_functions_are_isolated_in_a_file_that_cannot_be():
+    functions = [[["build 0"]], [["skips_without 0"]], [["leak 0"], ["crashes_after 0"]], [["wear"]] * 4]
+    _, listed, isolated, advice = confirmed([functions, [[[], []]]])
+    assert (listed, advice) == ({}, [])
+    assert {nodeid.partition("[")[0] for nodeid in isolated} == {"test_0.py::test_2", "test_0.py::test_3"}
+
+
 def test_a_polluter_that_another_test_needs_is_not_isolated():
     _, listed, isolated, advice = confirmed([[[["leak 0", "build 0"]], [["skips_without 0"]], [["fails_after 0"]]]])
     assert (listed, isolated, len(advice)) == ({}, set(), 1)
