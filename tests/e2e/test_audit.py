@@ -90,6 +90,7 @@ def test_a_suites_own_option_gets_mps_and_an_ignored_line_passes(suite):
     assert "The library computed on the device in 1 of 1 test." in result.out
 
 
+@pytest.mark.slow
 def test_only_new_findings_fail_and_only_a_whole_run_drops_one(suite):
     def library(first, second):
         suite.write("library.py", f"import torch\ndef first(x): return x + {first}\ndef second(x): return x + {second}")

@@ -119,6 +119,7 @@ def test_a_change_to_our_patterns_turns_no_run_red(suite, kind):
     assert suite.run(KIND=kind).code == suite.run().code == 0
 
 
+@pytest.mark.slow
 def test_a_few_victims_among_many_failures_of_their_cause(suite):
     suite.tests("""
         import decimal

@@ -73,6 +73,7 @@ def test_the_patch_ports_the_library(suite, mode):
     ]
 
 
+@pytest.mark.slow
 def test_a_fix_that_changes_a_cpu_outcome_gives_way_to_the_next(suite):
     suite.write(
         "library.py",
@@ -98,6 +99,7 @@ def test_a_fix_that_changes_a_cpu_outcome_gives_way_to_the_next(suite):
     assert suite.run("--device=cpu").counts == {"passed": 3}
 
 
+@pytest.mark.slow
 def test_a_test_that_needs_another_still_proves_and_a_flaky_one_does_not(suite):
     suite.write(
         "library.py",
