@@ -43,6 +43,7 @@ class Source:
             warnings.simplefilter("ignore")  # Such as those about escapes, which are the compiler's to give.
             self.tree = ast.parse(self._text)
         self.scope = Scope(self.tree)
+        self._statements_of: dict[Scope, dict[int, list[Any]]] = {}
 
     def text_of(self, line: int) -> str:
         return "".join(self._lines[line - 1 : line]).strip()[:_SHOWN_CHARS]
@@ -65,8 +66,9 @@ class Source:
     def statements_around(self, line: int) -> list[Any]:
         """Return the statements around a line within its function, the outermost first."""
         scope = self.scope_at(line)
-        around = [node for node in statements_in(scope.node) if hasattr(node, "lineno") and line in lines_of(node)]
-        return around or ([scope.node] if scope.parent else [])
+        if scope not in self._statements_of:
+            self._statements_of[scope] = _statements_by_line(scope)
+        return list(self._statements_of[scope].get(line, [scope.node] if scope.parent else []))
 
     def statement_at(self, line: int) -> range:
         """Return the lines of the statement at a line. Of a statement with a body, that is only its head."""
@@ -116,6 +118,14 @@ class Source:
 
     def is_ignored(self, line: int, rule: str) -> bool:
         return any(ignore.covers(line, rule) for ignore in self.ignores)
+
+
+def _statements_by_line(scope: Scope) -> dict[int, list[Any]]:
+    by_line: dict[int, list[Any]] = {}
+    for statement in statements_in(scope.node):
+        for line in lines_of(statement) if hasattr(statement, "lineno") else ():
+            by_line.setdefault(line, []).append(statement)
+    return by_line
 
 
 def lines_of(node: Any) -> range:
